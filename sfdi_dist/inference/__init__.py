@@ -1,0 +1,1 @@
+"""The property estimator, the trained model and the mapper."""

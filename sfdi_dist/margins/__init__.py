@@ -1,0 +1,1 @@
+"""Tissue outline, regions and distances. Arrays in, arrays out."""

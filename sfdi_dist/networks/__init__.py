@@ -1,0 +1,1 @@
+"""Keras layers, models, losses and training steps. No files."""

@@ -1,0 +1,71 @@
+"""The few blocks from which every network is built."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+Tensor = Any
+
+
+def skip_perceptron(
+    inputs: Tensor,
+    depth: int,
+    units: int,
+    *,
+    activation: Any = "elu",
+    skips: bool = True,
+    dense: Callable[..., Any] = layers.Dense,
+) -> Tensor:
+    """Dense layers that each read the input and all earlier ones. Returns the hidden layers, joined."""
+    hidden: list[Tensor] = []
+    for _ in range(depth):
+        seen = join([inputs, *hidden]) if skips else [inputs, *hidden][-1]
+        hidden.append(dense(units, activation=activation)(seen))
+    return join(hidden) if skips else hidden[-1]
+
+
+def join(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else ops.concatenate(tensors, axis=-1)
+
+
+def perceptron(width: int, depth: int, units: int, outputs: int, **options: Any) -> keras.Model:
+    inputs = keras.Input((width,))
+    return keras.Model(inputs, layers.Dense(outputs)(skip_perceptron(inputs, depth, units, **options)))
+
+
+class StackedDense(layers.Layer):
+    """Many independent dense layers as one matrix product: (*copies, batch, in) -> (*copies, batch, units)."""
+
+    def __init__(self, units: int, activation: str | None = None, start_at_zero: bool = False) -> None:
+        super().__init__()
+        self.units, self.activation, self.start_at_zero = units, keras.activations.get(activation), start_at_zero
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        *copies, _, width = shape
+        start = "zeros" if self.start_at_zero else keras.initializers.RandomNormal(stddev=width**-0.5)
+        self.kernel = self.add_weight(shape=(*copies, width, self.units), initializer=start)
+        self.bias = self.add_weight(shape=(*copies, 1, self.units), initializer="zeros")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self.activation(ops.matmul(inputs, self.kernel) + self.bias)
+
+
+class ContrastConvolution(layers.Layer):
+    """An unpadded convolution whose kernels sum to zero, so that it sees local contrast and not level.
+
+    That is the same as subtracting a local mean first, without a pass over the image to do so.
+    """
+
+    def __init__(self, maps: int, size: int, stride: int = 1, gain: float = 4) -> None:
+        super().__init__()
+        self.maps, self.size, self.stride, self.gain = maps, size, stride, gain
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.kernel = self.add_weight(shape=(self.size, self.size, shape[-1], self.maps), initializer="he_normal")
+        self.bias = self.add_weight(shape=(self.maps,), initializer="zeros")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        kernel = self.gain * (self.kernel - ops.mean(self.kernel, axis=(0, 1), keepdims=True))
+        return ops.relu(ops.conv(inputs, kernel, strides=self.stride) + self.bias)

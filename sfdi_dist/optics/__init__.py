@@ -1,0 +1,1 @@
+"""Demodulation, calibration, light models and solvers. Arrays in, arrays out."""

@@ -1,0 +1,86 @@
+"""What the stripes in raw frames say about a scan's health.
+
+The first harmonic over the phases is a complex number whose angle winds evenly across the stripes. Whatever
+the tissue looks like, the powers of its unit phasor then average to zero. Each fault spoils one of them:
+an offset in one frame the first, motion or uneven steps the second, a nonlinear projector the N-th.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_LINES = 16
+_RIPPLE = 0.06  # of the amplitude, past which stripes are left in the result
+
+
+def harmonic(frames: np.ndarray) -> np.ndarray:
+    """(..., phase, line, pixel) -> complex64 (..., line, pixel), whose modulus is the amplitude."""
+    phases = frames.shape[-3]
+    turns = (2 / phases * np.exp(-2j * np.pi * np.arange(phases) / phases)).astype(np.complex64)
+    changes = frames[..., 1:, :, :].astype(np.float32) - frames[..., :1, :, :].astype(np.float32)
+    return np.nan_to_num(sum(turns[k + 1] * changes[..., k, :, :] for k in range(phases - 1)), copy=False)
+
+
+def lines(frames: np.ndarray, axis: int) -> np.ndarray:
+    """A few lines of each frame that run along `axis` (-1 for x, -2 for y), as (..., line, pixel)."""
+    frames = frames if axis == -1 else frames.swapaxes(-1, -2)
+    count = frames.shape[-2]
+    return frames[..., np.unique((np.arange(_LINES) + 0.5) * count // _LINES).astype(int), :]
+
+
+def winding(phasors: np.ndarray) -> np.ndarray:
+    """Cycles per pixel along the lines of (..., line, pixel)."""
+    return np.angle((phasors[..., 1:] * phasors[..., :-1].conj()).sum(axis=(-2, -1))) / (2 * np.pi)
+
+
+@dataclass(frozen=True)
+class Fringes:
+    """The stripes that a flat reference shows."""
+
+    axis: int  # across the stripes
+    cycles: np.ndarray  # per pixel along that axis, (wavelength, frequency)
+    pitch: np.ndarray  # per pixel in any direction
+
+    @classmethod
+    def of(cls, frames: np.ndarray) -> "Fringes":
+        along_y, along_x = (np.abs(winding(harmonic(lines(frames, axis)))) for axis in (-2, -1))
+        axis = -1 if along_x.sum() >= along_y.sum() else -2
+        return cls(axis, along_x if axis == -1 else along_y, np.hypot(along_y, along_x))
+
+    def follow(self, fx: np.ndarray, span: int) -> bool:
+        """Whether the stripes get finer as `fx` rises, as far as `span` pixels can show."""
+        order = np.argsort(fx)
+        fx, pitch = fx[order], self.pitch[:, order]
+        first = int(fx[0] == 0)
+        # Stripes finer than two pixels alias, and say nothing about their order.
+        resolved = fx * pitch[:, first].min() / fx[first] < 0.45
+        slack = 0.15 * pitch + 0.5 / span
+        rising = (np.diff(pitch, axis=1) > -slack[:, :-1])[:, resolved[1:] | (fx[:-1] == 0)].all()
+        alike = (np.ptp(pitch, axis=0) < slack.max(axis=0))[resolved].all()
+        return bool(rising and alike)
+
+
+def ripples(frames: np.ndarray, fringes: Fringes, fx: np.ndarray) -> np.ndarray:
+    """(wavelength, frequency, 3): an offset, motion and nonlinearity, each over the most that a good scan shows."""
+    sampled = lines(frames, fringes.axis)
+    phasors, span = harmonic(sampled), sampled.shape[-1]
+    level = np.nan_to_num(sampled[:, 0].mean(axis=1, dtype=np.float32))
+    # Weigh the bright parts, and taper so that a part of a period at either end does not count.
+    typical = np.percentile(level, 75, axis=(1, 2), keepdims=True) + np.float32(1e-30)
+    weights = np.clip(level / typical, 0, 1) ** 2 * np.hanning(span + 2)[1:-1].astype(np.float32)
+    weights /= weights.sum(axis=(1, 2), keepdims=True) + np.float32(1e-30)
+    chance = 4 * np.sqrt((weights**2).sum(axis=(1, 2)))[:, None]
+    units = phasors / (np.abs(phasors) + np.float32(1e-30))
+    scores = []
+    for power in (1, 2, frames.shape[2]):
+        found = np.abs(np.einsum("wflp,wlp->wf", _raised(units, power), weights))
+        # What perfect stripes would leave under these weights, at and around their pitch.
+        nearby = power * fringes.cycles[..., None] * np.array([0.9, 0.95, 1, 1.05, 1.1])
+        waves = np.exp((2j * np.pi * nearby[..., None] * np.arange(span)).astype(np.complex64))
+        leak = np.abs(np.einsum("wfnp,wp->wfn", waves, weights.sum(axis=1))).max(axis=-1)
+        scores.append(found / (power * _RIPPLE / 2 + 1.5 * leak + chance))
+    return np.stack(scores, axis=-1) * (fx > 0)[:, None]
+
+
+def _raised(units: np.ndarray, power: int) -> np.ndarray:
+    return units if power == 1 else units * _raised(units, power - 1)  # far quicker than complex `**`

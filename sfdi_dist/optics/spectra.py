@@ -1,0 +1,89 @@
+"""What the properties say across wavelengths: the scattering power law and haemoglobin."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sfdi_dist.kernels import f32, fast_exp, fast_log, in_parallel, kernel
+
+# Molar extinction in cm⁻¹/M, as compiled by S. Prahl (omlc.org/spectra/hemoglobin) from W. B. Gratzer's and
+# N. Kollias's data: (wavelength in nm, oxyhaemoglobin, deoxyhaemoglobin), thinned where the curves are straight.
+# fmt: off
+HAEMOGLOBIN = np.array([
+    (450, 62816, 103292), (452, 58864, 62640), (454, 53552, 36170), (458, 47496, 25886), (462, 41320, 20891),
+    (466, 37073, 18142), (472, 31620, 15310), (480, 26629, 14550), (486, 24670, 15544), (490, 23684, 16684),
+    (500, 20933, 20862), (506, 19946, 23774), (512, 20150, 26937), (516, 21002, 29263), (520, 24202, 31590),
+    (524, 29269, 34398), (528, 35990, 37490), (532, 43876, 40584), (536, 49752, 43592), (540, 53236, 46592),
+    (544, 52096, 49708), (546, 49868, 51268), (550, 43016, 53412), (554, 36815, 54520), (556, 34477, 54540),
+    (560, 32613, 53788), (562, 32620, 52276), (566, 36495, 48828), (570, 44496, 45072), (574, 53308, 41716),
+    (576, 55540, 40092), (578, 54728, 38468), (580, 50104, 37020), (582, 43304, 35676), (586, 26600, 32852),
+    (588, 19763, 31075), (590, 14401, 28324), (592, 10468, 25470), (594, 7679, 22575), (596, 5684, 19800),
+    (600, 3200, 14677), (604, 2128, 12568), (606, 1789, 11513), (610, 1506, 9444), (614, 1223, 7762),
+    (620, 942, 6510), (626, 708, 5620), (634, 512, 4731), (640, 442, 4345), (650, 368, 3750), (660, 320, 3227),
+    (670, 294, 2795), (680, 278, 2408), (690, 276, 2052), (700, 290, 1794), (710, 314, 1540), (720, 348, 1326),
+    (730, 390, 1102), (738, 432, 1100), (744, 473, 1207), (750, 518, 1405), (752, 533, 1515), (756, 562, 1560),
+    (760, 586, 1549), (770, 650, 1312), (780, 710, 1075), (790, 756, 891), (800, 816, 762), (810, 864, 717),
+    (820, 916, 694), (830, 974, 693), (840, 1022, 692), (850, 1058, 691), (860, 1092, 694), (870, 1128, 706),
+    (880, 1154, 726), (900, 1198, 762), (914, 1219, 778), (924, 1227, 777), (930, 1222, 764), (940, 1214, 693),
+    (950, 1204, 602), (960, 1186, 526), (970, 1162, 429), (980, 1128, 360), (1000, 1024, 207),
+])
+# fmt: on
+_WATER_FROM_NM = 900  # beyond this water and fat absorb more than blood, and we do not fit them
+_WORST_CONDITION = 30  # of the two spectra, past which noise decides how blood is divided between them
+
+
+def haemoglobin_absorption(wavelengths_nm: Sequence[float], table: np.ndarray = HAEMOGLOBIN) -> np.ndarray:
+    """μa in mm⁻¹ for each µM of (oxy, deoxy), as (wavelength, 2); NaN outside the table."""
+    columns = [np.interp(wavelengths_nm, table[:, 0], table[:, k], left=np.nan, right=np.nan) for k in (1, 2)]
+    return np.log(10) * 1e-7 * np.stack(columns, axis=1)
+
+
+@kernel
+def _power_law(start: int, stop: int, fit: np.ndarray, musp: np.ndarray, out: np.ndarray) -> None:
+    amplitude, power = out[0, start:stop], out[1, start:stop]
+    amplitude[:], power[:] = 0, 0
+    for wavelength in range(musp.shape[0]):
+        row, to_amplitude, to_power = musp[wavelength, start:stop], fit[0, wavelength], fit[1, wavelength]
+        for pixel in range(row.size):
+            log_musp = fast_log(row[pixel]) if row[pixel] > 0 else f32(np.nan)
+            amplitude[pixel] += to_amplitude * log_musp
+            power[pixel] += to_power * log_musp
+    for pixel in range(amplitude.size):
+        amplitude[pixel] = fast_exp(amplitude[pixel]) if abs(amplitude[pixel]) < 80 else f32(np.nan)
+
+
+def scattering_maps(wavelengths_nm: Sequence[float], musp: np.ndarray) -> dict[str, np.ndarray]:
+    """a (mm⁻¹) and b of μs′ = a·(λ/500)^−b from (wavelength, y, x); nothing for a single wavelength."""
+    if len(wavelengths_nm) < 2:
+        return {}
+    design = np.stack([np.ones(len(musp)), -np.log(np.divide(wavelengths_nm, 500))], axis=1)
+    flat = np.ascontiguousarray(musp, f32).reshape(len(musp), -1)
+    out = np.empty((2, flat.shape[1]), f32)
+    in_parallel(_power_law, flat.shape[1], np.linalg.pinv(design).astype(f32, order="C"), flat, out)
+    amplitude, power = out.reshape(2, *musp.shape[1:])
+    return {"scatter_amplitude": amplitude, "scatter_power": power}
+
+
+def haemoglobin_maps(
+    wavelengths_nm: Sequence[float], mua: np.ndarray, table: np.ndarray = HAEMOGLOBIN
+) -> dict[str, np.ndarray]:
+    """Oxy- and deoxyhaemoglobin (µM) and oxygen saturation (0 to 1) from (wavelength, y, x).
+
+    Nothing where the wavelengths cannot tell the two apart. Blood is taken to be the only absorber.
+    """
+    absorption = haemoglobin_absorption(wavelengths_nm, table)
+    usable = np.isfinite(absorption).all(axis=1) & (np.array(wavelengths_nm) <= _WATER_FROM_NM)
+    # Errors in μa are relative, so each wavelength counts alike however strongly blood absorbs there.
+    weights = 1 / absorption[usable].sum(axis=1)
+    design = absorption[usable] * weights[:, None]
+    if usable.sum() < 2 or np.linalg.cond(design) > _WORST_CONDITION:
+        return {}
+    oxy, deoxy = np.tensordot(f32(np.linalg.pinv(design) * weights), mua if usable.all() else mua[usable], 1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        saturation = oxy / (oxy + deoxy)
+    # A negative concentration means noise or another absorber. It is unknown, not zero.
+    impossible = (oxy < 0) | (deoxy < 0)
+    maps = {"hbo2": oxy, "hb": deoxy, "sto2": saturation}
+    for values in maps.values():
+        np.copyto(values, f32(np.nan), where=impossible)
+    return maps

@@ -1,0 +1,88 @@
+"""The virtual instrument: a projector, a 16-bit camera, a room, and what can go wrong with them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from sfdi_dist.optics.light import reflectance
+from sfdi_dist.simulation.specimen import Specimen
+
+Fault = Literal["room-light", "motion", "nonlinear", "saturation", "exposure", "repeated", "order", "missing", "extra", "size", "truncated"]
+NOMINAL_EXPOSURE_MS = 20.0
+_WHITE, _DARK_LEVEL, _READ_NOISE = 60_000, 100, 4  # counts
+_BACKDROP = 0.02
+
+
+@dataclass(frozen=True)
+class VirtualInstrument:
+    wavelengths_nm: tuple[float, ...] = (490, 550, 600, 700)
+    frequencies_per_mm: tuple[float, ...] = (0, 0.15, 0.61, 1.37)
+    phases: int = 3
+    pixel_size_mm: float = 0.125
+    electrons_per_count: float = 4
+    light_model: str = "transport"
+
+    @property
+    def phantom(self) -> np.ndarray:
+        """Rows of (wavelength, μa, μs′, n, γ)."""
+        return np.array([(nm, 0.02, round(1.8 * (nm / 500) ** -1.0, 4), 1.4, 1.6) for nm in self.wavelengths_nm])
+
+    def _reflectance(self, mua: np.ndarray, musp: np.ndarray, gamma: np.ndarray) -> np.ndarray:
+        """(wavelength, 1 + frequency, ...): unmodulated light first, which sets every frame's mean level."""
+        rd = reflectance((0, *self.frequencies_per_mm), mua=mua, musp=musp, gamma=gamma, model=self.light_model)
+        return rd.swapaxes(0, 1).astype(np.float32)
+
+    def scan_phantom(self, rng: np.random.Generator, shape: tuple[int, ...], fault: Fault | None = None) -> np.ndarray:
+        _, mua, musp, _, gamma = self.phantom.T[..., None, None]
+        rd = self._reflectance(mua, musp, gamma)
+        return self._expose(rng, np.broadcast_to(rd, (*rd.shape[:2], *shape)), 1, fault, shots=4)
+
+    def scan(
+        self, rng: np.random.Generator, specimen: Specimen, exposure_ms: float = NOMINAL_EXPOSURE_MS, fault: Fault | None = None
+    ) -> np.ndarray:
+        """uint16 (wavelength, frequency, phase, y, x)."""
+        tissue = specimen.classes > 0
+        fx = np.array((0, *self.frequencies_per_mm), np.float32)
+        rd = np.empty((len(self.wavelengths_nm), fx.size, *tissue.shape), np.float32)
+        rd[:] = (_BACKDROP / (1 + fx))[:, None, None]
+        rd[..., tissue] = self._reflectance(specimen.mua[:, tissue], specimen.musp[:, tissue], specimen.gamma[:, tissue])
+        spots = np.argwhere(tissue)
+        for y, x in spots[rng.integers(len(spots), size=rng.poisson(1 + len(spots) * self.pixel_size_mm**2 / 300))]:
+            radius = rng.uniform(0.12, 0.3) / self.pixel_size_mm
+            near = tuple(slice(max(0, at - int(3 * radius)), min(length, at + int(3 * radius) + 1)) for at, length in zip((y, x), tissue.shape, strict=True))
+            rows, columns = np.ogrid[near]
+            rd[..., *near] += 4 * np.exp(-((((rows - y) ** 2 + (columns - x) ** 2) / radius**2) ** 2))
+        # The lamp drifts between the phantom's scan and this one.
+        rd *= rng.normal(1, 0.01, (len(rd), 1, 1, 1)).astype(np.float32)
+        overexposure = {"saturation": 4, "exposure": 2.4}.get(fault or "", 1)
+        return self._expose(rng, rd, overexposure * exposure_ms / NOMINAL_EXPOSURE_MS, fault, shots=1)
+
+    def _expose(self, rng: np.random.Generator, rd: np.ndarray, exposure: float, fault: Fault | None, shots: int) -> np.ndarray:
+        height, width = rd.shape[-2:]
+        y, x = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j]
+        vignette = (exposure * _WHITE * (1 - 0.2 * (y**2 + (x - 0.1) ** 2))).astype(np.float32)
+        room_light = rng.uniform(0.01, 0.04)
+        frames = np.empty((len(rd), len(self.frequencies_per_mm), self.phases, height, width), np.uint16)
+        for wavelength, frequency, phase in np.ndindex(frames.shape[:3]):
+            fx = self.frequencies_per_mm[frequency]
+            angle = 2 * np.pi * (fx * self.pixel_size_mm * np.arange(width) + phase / self.phases)
+            wave = np.cos(angle) + (0.25 * np.cos(2 * angle) if fault == "nonlinear" else 0)
+            stripes = (0.45 * np.exp(-0.3 * fx) * wave).astype(np.float32)  # the projector blurs fine stripes
+            level = 0.5 + room_light + (0.04 if fault == "room-light" and phase == 1 else 0)
+            flat, modulated = rd[wavelength, 0], rd[wavelength, 1 + frequency]
+            if fault == "motion":
+                flat, modulated = (np.roll(part, 3 * (phase == 1), axis=0) for part in (flat, modulated))
+            counts = vignette * (np.float32(level) * flat + stripes * modulated)
+            noise = np.sqrt((np.abs(counts) / np.float32(self.electrons_per_count) + _READ_NOISE**2) / shots)
+            counts += noise * rng.standard_normal(counts.shape, np.float32) + np.float32(_DARK_LEVEL + 0.5)
+            frames[wavelength, frequency, phase] = np.clip(counts, 0, 65535)
+        return frames
+
+
+def as_saved(frames: np.ndarray, fault: Fault | None = None) -> np.ndarray:
+    """The frames as one stack (frame, y, x), with the faults that happen on the way to the disk."""
+    stack = (frames.swapaxes(0, 1) if fault == "order" else frames).reshape(-1, *frames.shape[-2:])
+    order = np.arange(len(stack))
+    kept = {"missing": order[:-1], "extra": np.append(order, 0), "repeated": np.append(order[:-1], order[-2])}
+    return stack[:, :-8] if fault == "size" else stack[kept[fault]] if fault in kept else stack

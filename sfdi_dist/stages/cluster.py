@@ -1,0 +1,189 @@
+"""Connecting to Ray, checking what it can offer, and spreading work over it."""
+
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from unittest.mock import patch
+
+from sfdi_dist.errors import SfdiError, UsageError
+from sfdi_dist.kernels import thread_count
+
+Key = TypeVar("Key")
+RETRIES = 3  # for a task or replica whose process or node died
+
+_PRIVATE_RAY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # a worker's report waits for the next check
+}
+
+
+def cluster_address(address: str | None) -> str | None:
+    """The cluster that was asked for, or that this job runs in."""
+    return address or os.environ.get("RAY_ADDRESS") or None
+
+
+@contextmanager
+def connected(address: str | None = None) -> Iterator[None]:
+    """Ray, for the length of the block: the cluster at `address`, else the job's, else a private one."""
+    address = cluster_address(address)
+    if not address:
+        # Ray reads some of these when it is imported.
+        os.environ.update(_PRIVATE_RAY)
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    with tempfile.TemporaryDirectory(prefix="sfdi-ray-") as stand_in_home:
+        if address:
+            try:
+                ray.init(address, logging_level=logging.WARNING)
+            except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+                raise UsageError(
+                    f"Cannot connect to the Ray cluster at {address}: {error}. Check the address and "
+                    "RAY_AUTH_TOKEN, or leave out --address to run on this machine."
+                ) from error
+        else:
+            _start_private_ray(Path(stand_in_home))
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _start_private_ray(stand_in_home: Path) -> None:
+    import ray
+
+    # A head asks cloud metadata addresses where it is unless this file is in its home.
+    (stand_in_home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    workers_need = {"HOME": str(Path.home())}  # for ~/.aws
+    with patch.dict(os.environ, HOME=str(stand_in_home)):
+        ray.init(
+            "local",
+            num_cpus=thread_count(),
+            include_dashboard=False,
+            object_store_memory=1 << 30,
+            runtime_env={"env_vars": workers_need},
+            logging_level=logging.WARNING,
+        )
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one task, training worker or replica reserves."""
+
+    cpus: int = 1
+    gpus: int = 0
+    memory: int = 0  # bytes
+
+    def options(self) -> dict[str, int]:
+        return {"num_cpus": self.cpus, "num_gpus": self.gpus, "memory": self.memory}
+
+    def resources(self) -> dict[str, int]:
+        wanted = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory}
+        return {name: amount for name, amount in wanted.items() if amount}
+
+    def __str__(self) -> str:
+        return f"{self.cpus} CPU, {self.gpus} GPU and {self.memory / 2**30:.1f} GiB"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The nodes that the cluster has, or that its autoscaler can add."""
+
+    nodes: list[tuple[Mapping[str, float], int]]  # resources of a kind of node, and how many
+    several_machines: bool
+
+    @classmethod
+    def of_cluster(cls) -> "Capacity":
+        import ray
+
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        machines = {(node["NodeManagerHostname"], node["NodeManagerAddress"]) for node in alive}
+        config = ray._private.state.state.get_cluster_config()
+        groups = [
+            # A group without a limit has -1, and one that has never run may not know its memory.
+            ({"memory": float("inf"), **group.resources}, 10_000 if group.max_count < 0 else group.max_count)
+            for group in (config.node_group_configs if config else [])
+            if group.max_count and group.resources.get("CPU")
+        ]
+        nodes = groups or [(node["Resources"], 1) for node in alive]
+        return cls(nodes, several_machines=len(machines) > 1 or bool(groups))
+
+    def room_for(self, needs: Needs) -> int:
+        """How many of these could run at once."""
+        wanted = needs.resources().items()
+        return sum(
+            count * int(min(resources.get(name, 0) / amount for name, amount in wanted))
+            for resources, count in self.nodes
+        )
+
+    def require(self, needs: Needs, count: int, what: str) -> None:
+        """Fail now where Ray would wait for ever."""
+        if (room := self.room_for(needs)) < count:
+            raise UsageError(
+                f"{what} needs {count} × ({needs}), but the cluster can hold only {room}, counting the nodes "
+                "that its autoscaler can add. Ask for fewer workers or GPUs, or allow more or larger nodes."
+            )
+
+    def require_shared(self, paths: Iterable[str]) -> None:
+        local = next((path for path in paths if "://" not in path), None)
+        if self.several_machines and local:
+            raise UsageError(
+                f"{local} is a local path, which the other machines of this cluster cannot reach. Use an "
+                "s3:// path, or set `shared_disk: true` in --config if every node mounts it."
+            )
+
+
+def fan_out(
+    function: Callable[..., Any], calls: Iterable[tuple[Key, tuple[Any, ...]]], needs: Needs, what: str
+) -> Iterator[tuple[Key, Any]]:
+    """Run `function(*arguments)` as a Ray task for each (key, arguments), a bounded number at a time.
+
+    Yields (key, result) as they finish. A task that keeps killing its worker yields an SfdiError.
+    """
+    import ray
+
+    capacity = Capacity.of_cluster()
+    capacity.require(needs, 1, what)
+    limit = min(2 * capacity.room_for(needs), 1000)
+    task = ray.remote(function).options(max_retries=RETRIES, **needs.options())
+    running: dict[Any, Key] = {}
+    for key, arguments in calls:
+        if len(running) >= limit:
+            yield _next_finished(running)
+        running[task.remote(*arguments)] = key
+    while running:
+        yield _next_finished(running)
+
+
+def _next_finished(running: dict[Any, Key]) -> tuple[Key, Any]:
+    import ray
+
+    (done,), _ = ray.wait(list(running))
+    key = running.pop(done)
+    try:
+        return key, ray.get(done)
+    except ray.exceptions.RayError as error:
+        return key, explain(error)
+
+
+def explain(error: BaseException) -> SfdiError:
+    """The error behind one that Ray raised, fit to show to a user."""
+    cause = getattr(error, "cause", None) or error
+    if isinstance(cause, SfdiError):
+        return cause
+    logging.getLogger(__name__).error("A worker failed", exc_info=error)
+    reason = (str(cause).strip().splitlines() or [""])[0]
+    return SfdiError(f"A worker failed ({type(cause).__name__}: {reason}). Run the command again to retry.")

@@ -1,0 +1,200 @@
+"""Files on a local disk or in S3, named by plain strings so that no credential is ever pickled."""
+
+import glob
+import hashlib
+import json
+import os
+import posixpath
+import secrets
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from sfdi_dist.errors import SfdiError, UsageError
+
+PARTIAL = ".sfdi-partial"
+_S3 = "s3://"
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith(_S3)
+
+
+def absolute(path: str | Path, base: str = ".") -> str:
+    """`path`, read from the folder `base`, in a form that means the same to every process."""
+    path = os.fspath(path)
+    if is_remote(path):
+        return _S3 + posixpath.normpath(path.removeprefix(_S3))
+    if "://" in path:
+        raise UsageError(f"{path}: only local and s3:// paths are supported.")
+    if is_remote(base) and not posixpath.isabs(path):
+        return absolute(f"{base}/{path}")
+    return Path(os.path.abspath(os.path.join(base, os.path.expanduser(path)))).as_posix()
+
+
+def parent(path: str) -> str:
+    return posixpath.dirname(path)
+
+
+@cache
+def _filesystem(remote: bool) -> Any:
+    import fsspec
+
+    if not remote:
+        return fsspec.filesystem("file")
+    # With cached listings a driver would miss its workers' files.
+    retries = {"retries": {"max_attempts": 5, "mode": "standard"}}
+    return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs=retries, skip_instance_cache=True)
+
+
+def filesystem(path: str) -> Any:
+    return _filesystem(is_remote(path))
+
+
+@contextmanager
+def explained(path: str, action: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise SfdiError(f"{path}: no such file{' or bucket' * is_remote(path)}. Check the path.") from error
+    except Exception as error:
+        if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aio")):
+            raise
+        cause = getattr(error, "strerror", None) or error
+        remedy = "the credentials and the endpoint" if is_remote(path) else "the permissions and the free space"
+        raise SfdiError(f"{path}: cannot {action} it ({cause}). Check {remedy}, then run again.") from error
+
+
+def exists(path: str) -> bool:
+    with explained(path, "reach"):
+        return bool(filesystem(path).exists(path))
+
+
+def is_folder(path: str) -> bool:
+    with explained(path, "reach"):
+        return bool(filesystem(path).isdir(path))
+
+
+def children(folder: str) -> list[str]:
+    """Names in a folder; none if it does not exist."""
+    with explained(folder, "list"), suppress(FileNotFoundError):
+        return sorted(posixpath.basename(entry) for entry in filesystem(folder).ls(folder, detail=False))
+    return []
+
+
+def matching(pattern: str) -> list[str]:
+    """Files that match a glob."""
+    with explained(pattern, "list"):
+        if is_remote(pattern):
+            return [_S3 + path for path in filesystem(pattern).glob(pattern)]
+        return [Path(path).as_posix() for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)]
+
+
+def size(path: str) -> int:
+    with explained(path, "read"):
+        return int(filesystem(path).size(path))
+
+
+def stamp(path: str) -> str:
+    """Changes whenever the file does, without reading it."""
+    with explained(path, "read"):
+        if is_remote(path):
+            return str(filesystem(path).info(path)["ETag"])
+        status = os.stat(path)
+        # The change time also catches a replacement that kept its modification time.
+        return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def fingerprint(*parts: Any) -> str:
+    """A short digest of values that JSON can hold, or whose repr says all about them."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:16]
+
+
+@contextmanager
+def reading(path: str) -> Iterator[IO[bytes]]:
+    with explained(path, "read"):
+        file = filesystem(path).open(path, "rb") if is_remote(path) else open(path, "rb")  # noqa: SIM115
+    with file:
+        yield file
+
+
+def read_bytes(path: str) -> bytes:
+    with explained(path, "read"):
+        return bytes(filesystem(path).cat_file(path))
+
+
+@contextmanager
+def writing(path: str) -> Iterator[IO[bytes]]:
+    """A seekable file that appears at `path` whole or not at all."""
+    with explained(path, "write"):
+        if is_remote(path):
+            buffer = BytesIO()
+            yield buffer
+            filesystem(path).pipe_file(path, buffer.getvalue())
+            return
+        target = Path(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{secrets.token_hex(6)}{PARTIAL}")
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with writing(path) as file:
+        file.write(content)
+
+
+def write_json(path: str, content: Any) -> None:
+    write_bytes(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+
+
+def read_json(path: str) -> Any:
+    try:
+        return json.loads(read_bytes(path))
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise SfdiError(f"{path} is not valid JSON ({error}). Restore it or write it again.") from error
+
+
+def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> None:
+    with writing(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def read_arrays(path: str) -> dict[str, np.ndarray]:
+    with reading(path) as file:
+        try:
+            return dict(np.load(file, allow_pickle=False))
+        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise SfdiError(f"{path} is damaged ({error}). Restore it or write it again.") from error
+
+
+def remove(path: str) -> None:
+    """Delete one file, if it is there."""
+    with explained(path, "delete"), suppress(FileNotFoundError):
+        filesystem(path).rm_file(path)
+
+
+def remove_tree(folder: str) -> None:
+    with explained(folder, "delete"):
+        for path in filesystem(folder).find(folder):
+            filesystem(folder).rm_file(path)
+        if not is_remote(folder):
+            for below, _, _ in os.walk(folder, topdown=False):
+                os.rmdir(below)
+
+
+def sweep(folder: str, known: Callable[[str], bool]) -> None:
+    """Delete a folder's half-written files, and those of ours that `known` picks by name."""
+    for name in children(folder):
+        if name.endswith(PARTIAL) or known(name):
+            remove(f"{folder}/{name}")

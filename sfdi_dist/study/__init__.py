@@ -1,0 +1,1 @@
+"""The study file, scan readers and quality checks."""

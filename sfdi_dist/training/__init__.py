@@ -1,0 +1,1 @@
+"""From shards to a model folder, on one worker or many."""
