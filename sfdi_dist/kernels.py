@@ -59,7 +59,9 @@ def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
 def fast_log(value: Any) -> Any:
     """Natural log of a positive float32, to 1e-6."""
     bits = f32(value).view(np.int32)
-    exponent = np.int32(np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23))  # leaves a mantissa in [√½, √2)
+    exponent = np.int32(
+        np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23)
+    )  # leaves a mantissa in [√½, √2)
     mantissa = np.int32(bits - np.int32(exponent << np.int32(23))).view(f32)
     ratio = (mantissa - f32(1)) / (mantissa + f32(1))
     square = ratio * ratio

@@ -97,12 +97,14 @@ class Gan(Perceptron):
 
 
 class Augmentation(Strict):
-    gain: NonNegativeFloat = 0.5
+    gain: NonNegativeFloat = 1
     """Spread of a random shift of log R common to all channels, in channel standard deviations."""
-    channel_gain: NonNegativeFloat = 0.15
+    channel_gain: NonNegativeFloat = 0.3
     """The same for each channel on its own."""
-    contrast: NonNegativeFloat = 0.15
+    contrast: NonNegativeFloat = 0.3
     """Spread of the log of a random factor on the texture's strength."""
+    zoom: Annotated[float, Field(ge=0, le=0.5)] = 0.2
+    """Spread of the log of a random magnification."""
     straddle: Share = 0.4
     """Share of patches that get a boundary with another patch, and keep their centre's label."""
 
@@ -111,8 +113,6 @@ class Training(Strict):
     stages: tuple[Stage, ...] = ("autoencoder", "classifier", "texture", "gan", "embedding")
     workers: PositiveInt | None = None
     """By default one for each GPU that the cluster can offer, up to four, else one."""
-    gpus: bool | None = None
-    """By default, wherever the cluster can offer any."""
     mixed_precision: bool | None = None
     """bfloat16 in the dense convolutions. By default, on GPUs that have it."""
     validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.25
@@ -126,8 +126,8 @@ class Training(Strict):
 class Maps(Strict):
     bin: Annotated[int, Field(ge=1, le=64)] = 1
     """Average this many pixels each way before estimating properties."""
-    stride: PositiveInt = 4
-    """Pixels between classified patches. The shared encoder's is always 4."""
+    stride: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Pixels between classified patches: by default the model's, and always 4 for the shared encoder."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Probability from which tissue counts as malignant. By default the model's."""
     margin_mm: NonNegativeFloat = 2
@@ -143,6 +143,8 @@ class Settings(Strict):
     patches_per_class: Annotated[int, Field(ge=1, le=4096)] = 96
     """The most that one sample gives of each class."""
     folds: Annotated[int, Field(ge=2)] = 5
+    gpus: bool | None = None
+    """For training and mapping. By default, wherever the cluster can offer any."""
     shared_disk: bool = False
     """Every node of the cluster sees the same files at the same local paths."""
     maps: Maps = Maps()
@@ -199,7 +201,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     # The papers' baseline autoencoder: single pixels, so no texture.
     "spectrum": {
         "augmentation": _NO_AUGMENTATION,
-        "autoencoder": {"kind": "perceptron", "crop": 1, "learning_rate": 3e-4, "layers": 8, "units": 500, "latent": 2},
+        "autoencoder": {
+            "kind": "perceptron",
+            "crop": 1,
+            "learning_rate": 3e-4,
+            "layers": 8,
+            "units": 500,
+            "latent": 2,
+        },
         "classifier": _TABLE_1D,
     },
 }

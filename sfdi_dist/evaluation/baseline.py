@@ -22,14 +22,26 @@ def classical_features(patches: np.ndarray, frequencies: int) -> np.ndarray:
     spread = images.std(axis=(1, 2), keepdims=True) + 1e-6
     standard = (images - images.mean(axis=(1, 2), keepdims=True)) / spread
     grey = np.clip((standard / 5 + 0.5) * _LEVELS, 0, _LEVELS - 1).astype(np.uint8)
-    matrices = np.concatenate([graycomatrix(image, _DISTANCES, _ANGLES, _LEVELS, symmetric=True) for image in grey], axis=2)
+    matrices = np.concatenate(
+        [graycomatrix(image, _DISTANCES, _ANGLES, _LEVELS, symmetric=True) for image in grey], axis=2
+    )
     by_angle = np.stack([graycoprops(matrices, name) for name in _PROPERTIES], axis=1)
-    parts = [logs.mean(axis=(1, 2)), np.log(spread), (standard * standard**2).mean(axis=(1, 2)), by_angle.mean(axis=-1), np.ptp(by_angle, axis=-1)]
+    parts = [
+        logs.mean(axis=(1, 2)),
+        np.log(spread),
+        (standard * standard**2).mean(axis=(1, 2)),
+        by_angle.mean(axis=-1),
+        np.ptp(by_angle, axis=-1),
+    ]
     return np.concatenate([part.reshape(len(patches), -1) for part in parts], axis=1)
 
 
 def classical_classifiers(seed: int) -> dict[str, Any]:
     return {
-        "logistic": make_pipeline(StandardScaler(), LogisticRegression(C=0.3, class_weight="balanced", max_iter=2000)),
-        "trees": HistGradientBoostingClassifier(class_weight="balanced", max_features=0.3, early_stopping=False, random_state=seed),
+        "logistic": make_pipeline(
+            StandardScaler(), LogisticRegression(C=0.3, class_weight="balanced", max_iter=2000)
+        ),
+        "trees": HistGradientBoostingClassifier(
+            class_weight="balanced", max_features=0.3, early_stopping=False, random_state=seed
+        ),
     }

@@ -34,8 +34,18 @@ def calibration_error(labels: np.ndarray, probabilities: np.ndarray, weights: np
     return float(np.abs(np.bincount(np.minimum(confidence * _BINS, _BINS - 1).astype(int), gaps)).sum())
 
 
+def sensitive_threshold(labels: np.ndarray, probabilities: np.ndarray, malignant: np.ndarray) -> float:
+    """The highest probability of malignancy that 95% of the malignant patches reach."""
+    risks = probabilities[malignant[labels]][:, malignant].sum(axis=1)
+    return float(np.clip(np.quantile(risks, 0.05, method="lower"), 1e-4, 1 - 1e-4))
+
+
 def patch_scores(
-    labels: np.ndarray, probabilities: np.ndarray, malignant: np.ndarray, threshold: Any, counts: np.ndarray | None = None
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    malignant: np.ndarray,
+    threshold: Any,
+    counts: np.ndarray | None = None,
 ) -> dict[str, float | None]:
     """From labels (n), probabilities (n, class) and which classes are malignant. None where a score is undefined."""
     weights, truth = balanced_weights(labels, counts), malignant[labels]
@@ -65,13 +75,20 @@ class Predictions:
         """One row for each class of each sample, with the mean of its patches' probabilities."""
         keys = np.rec.fromarrays([self.samples, self.labels])
         _, first, region, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-        means = np.stack([np.bincount(region, column) for column in self.probabilities.T], axis=1) / counts[:, None]
-        return Predictions(self.labels[first], means, self.thresholds[first], self.patients[first], self.samples[first])
+        means = (
+            np.stack([np.bincount(region, column) for column in self.probabilities.T], axis=1)
+            / counts[:, None]
+        )
+        return Predictions(
+            self.labels[first], means, self.thresholds[first], self.patients[first], self.samples[first]
+        )
 
     def scores(self, classes: tuple[str, ...], malignant: np.ndarray, seed: int) -> dict[str, Any]:
         """Every score, with 95% intervals from a bootstrap over patients."""
         names, patient = np.unique(self.patients, return_inverse=True)
-        resampled = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), _BOOTSTRAPS)
+        resampled = np.random.default_rng(seed).multinomial(
+            len(names), np.full(len(names), 1 / len(names)), _BOOTSTRAPS
+        )
         given = self.labels, self.probabilities, malignant, self.thresholds
         scores, again = patch_scores(*given), [patch_scores(*given, counts[patient]) for counts in resampled]
         defined = {name: [other[name] for other in again if other[name] is not None] for name in scores}
@@ -81,14 +98,24 @@ class Predictions:
         return {
             "count": len(self.labels),
             **scores,
-            "intervals": {name: np.percentile(np.array(values), [2.5, 97.5]).tolist() for name, values in defined.items() if values},
+            "intervals": {
+                name: np.percentile(np.array(values), [2.5, 97.5]).tolist()
+                for name, values in defined.items()
+                if values
+            },
             "confusion": confusion.tolist(),
             "roc": {name: curve for name, pair in curve_of.items() if (curve := self._curve(*pair))},
-            "malignant_roc": self._curve(malignant[self.labels], self.probabilities[:, malignant].sum(axis=1)),
+            "malignant_roc": self._curve(
+                malignant[self.labels], self.probabilities[:, malignant].sum(axis=1)
+            ),
         }
 
     def _curve(self, truth: np.ndarray, scores: np.ndarray) -> dict[str, Any] | None:
         if (roc := _roc(truth, scores, balanced_weights(self.labels))) is None:
             return None
         kept = np.unique(np.searchsorted(roc[0] + roc[1], np.linspace(0, 2 - 1e-9, 100)))
-        return {"auc": float(auc(*roc)), "false_positive_rate": roc[0][kept].round(4).tolist(), "true_positive_rate": roc[1][kept].round(4).tolist()}
+        return {
+            "auc": float(auc(*roc)),
+            "false_positive_rate": roc[0][kept].round(4).tolist(),
+            "true_positive_rate": roc[1][kept].round(4).tolist(),
+        }

@@ -53,7 +53,9 @@ class PropertyEstimator:
     ) -> None:
         frequencies = tuple(as_frequencies(fx).tolist())
         if len(set(frequencies)) < max(2, len(frequencies)):
-            raise UsageError(f"Two or more different frequencies are needed, without repeats, not {frequencies}.")
+            raise UsageError(
+                f"Two or more different frequencies are needed, without repeats, not {frequencies}."
+            )
         light_model(model).check(n=n, gamma=gamma)
         self.problem = Problem(frequencies, float(n), model, gamma_to_assume(frequencies, gamma))
         self._solve: Solver
@@ -70,7 +72,9 @@ class PropertyEstimator:
         """Reflectance (frequency, ...) -> maps (...)."""
         rd = np.asarray(rd)
         if rd.shape[:1] != (len(self.problem.fx),):
-            raise SfdiError(f"Reflectance must start with an axis of {len(self.problem.fx)} frequencies, not {rd.shape}.")
+            raise SfdiError(
+                f"Reflectance must start with an axis of {len(self.problem.fx)} frequencies, not {rd.shape}."
+            )
         maps = self.of_cube(rd[None])
         gamma = None if maps.gamma is None else maps.gamma[0]
         return PropertyMaps(maps.mua[0], maps.musp[0], gamma, maps.quality[0])

@@ -10,7 +10,10 @@ def _bilinear(start: int, stop: int, grid: np.ndarray, stride: int, out: np.ndar
     rows, columns, width = grid.shape[1], grid.shape[2], out.shape[2]
     above, below = np.empty(width, f32), np.empty(width, f32)
     left = (np.arange(width) // stride).astype(np.uint32)
-    right, across = np.minimum(left + 1, columns - 1).astype(np.uint32), (np.arange(width) % stride / stride).astype(f32)
+    right, across = (
+        np.minimum(left + 1, columns - 1).astype(np.uint32),
+        (np.arange(width) % stride / stride).astype(f32),
+    )
     for layer in range(grid.shape[0]):
         for row in range(start, stop + 1):
             above, below, points = below, above, grid[layer, min(row, rows - 1)]

@@ -26,6 +26,7 @@ class Margins:
     status: Status
     reason: str
     regions: list[Region]
+    malignant: np.ndarray  # bool (y, x): the regions' pixels
     no_call_area_mm2: float
 
     @property
@@ -67,7 +68,10 @@ def _gap(outline: KDTree, mask: np.ndarray, corner: np.ndarray) -> tuple[float, 
     distances, nearest = outline.query(rim)
     best = int(distances.argmin())
     touching = distances[best] < 1.5
-    return 0.0 if touching else float(distances[best] - 1), [rim[best].tolist(), outline.data[nearest[best]].tolist()]
+    return 0.0 if touching else float(distances[best] - 1), [
+        rim[best].tolist(),
+        outline.data[nearest[best]].tolist(),
+    ]
 
 
 def measure_margins(
@@ -88,8 +92,9 @@ def measure_margins(
     backdrop = _rim(~tissue) if view == "slice" else np.empty((0, 2))
     outline = KDTree(backdrop) if len(backdrop) else None
 
-    regions = []
+    regions, kept = [], np.zeros_like(malignant)
     for mask, box in _parts(malignant, least):
+        kept[box] |= mask
         corner = _corner(box)
         gap, path = _gap(outline, mask, corner) if outline else (None, None)
         y, x = np.argwhere(mask).mean(axis=0) + corner
@@ -99,10 +104,15 @@ def measure_margins(
 
     def could_hide_one() -> bool:
         # A speck too small to count may be the visible end of a region that goes on under an uncalled area.
-        hiding = [(mask, box) for mask, box in _parts(uncalled | malignant, least) if uncalled[box][mask].any()]
+        hiding = [
+            (mask, box) for mask, box in _parts(uncalled | malignant, least) if uncalled[box][mask].any()
+        ]
         if outline is None:
             return bool(hiding)
-        return any(_gap(outline, mask, _corner(box))[0] * pixel_size_mm < max(margin_mm, 1e-9) for mask, box in hiding)
+        return any(
+            _gap(outline, mask, _corner(box))[0] * pixel_size_mm < max(margin_mm, 1e-9)
+            for mask, box in hiding
+        )
 
     def verdict() -> tuple[Status, str]:
         closest = regions[0].distance_mm if regions else None
@@ -118,6 +128,8 @@ def measure_margins(
             return "indeterminate", "The outline leaves the frame."
         if could_hide_one():
             return "indeterminate", "An area without a call could hide a malignant region."
-        return "clear", "No malignant region was found" + (f" within {margin_mm:g} mm of the outline." if outline else ".")
+        return "clear", "No malignant region was found" + (
+            f" within {margin_mm:g} mm of the outline." if outline else "."
+        )
 
-    return Margins(*verdict(), regions, int(np.count_nonzero(uncalled)) * pixel_area)
+    return Margins(*verdict(), regions, kept, int(np.count_nonzero(uncalled)) * pixel_area)

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
+from scipy.fft import dct
 
 Tensor = Any
 
@@ -40,7 +42,11 @@ class StackedDense(layers.Layer):
 
     def __init__(self, units: int, activation: str | None = None, start_at_zero: bool = False) -> None:
         super().__init__()
-        self.units, self.activation, self.start_at_zero = units, keras.activations.get(activation), start_at_zero
+        self.units, self.activation, self.start_at_zero = (
+            units,
+            keras.activations.get(activation),
+            start_at_zero,
+        )
 
     def build(self, shape: tuple[int, ...]) -> None:
         *copies, _, width = shape
@@ -53,19 +59,29 @@ class StackedDense(layers.Layer):
 
 
 class ContrastConvolution(layers.Layer):
-    """An unpadded convolution whose kernels sum to zero, so that it sees local contrast and not level.
+    """An unpadded convolution that sees local contrast and not level, without a pass to subtract a local mean.
 
-    That is the same as subtracting a local mean first, without a pass over the image to do so.
+    Its kernels are learnt as sums of cosines, without the constant one. Tissue has far less power in fine detail
+    than in coarse, so the finer cosines are amplified, by a power `emphasis` of their frequency. Otherwise the
+    filters that find sharp edges would take most of the training to form.
     """
 
-    def __init__(self, maps: int, size: int, stride: int = 1, gain: float = 4) -> None:
+    def __init__(self, maps: int, size: int, stride: int = 1, *, gain: float, emphasis: float = 0) -> None:
         super().__init__()
-        self.maps, self.size, self.stride, self.gain = maps, size, stride, gain
+        self.maps, self.size, self.stride = maps, size, stride
+        cosines, frequency = (
+            dct(np.eye(size), norm="ortho", axis=0),
+            np.hypot(*np.indices((size, size))).ravel(),
+        )
+        self._basis = (gain * np.minimum(frequency, 3.5) ** emphasis * np.kron(cosines, cosines).T)[
+            :, 1:
+        ].astype("float32")
 
     def build(self, shape: tuple[int, ...]) -> None:
-        self.kernel = self.add_weight(shape=(self.size, self.size, shape[-1], self.maps), initializer="he_normal")
+        start = keras.initializers.RandomNormal(stddev=(2 / shape[-1]) ** 0.5 / self.size)
+        self.amplitudes = self.add_weight(shape=(self.size**2 - 1, shape[-1] * self.maps), initializer=start)
         self.bias = self.add_weight(shape=(self.maps,), initializer="zeros")
 
     def call(self, inputs: Tensor) -> Tensor:
-        kernel = self.gain * (self.kernel - ops.mean(self.kernel, axis=(0, 1), keepdims=True))
+        kernel = ops.reshape(ops.matmul(self._basis, self.amplitudes), (self.size, self.size, -1, self.maps))
         return ops.relu(ops.conv(inputs, kernel, strides=self.stride) + self.bias)

@@ -15,7 +15,10 @@ def squared_error(target: Tensor, estimate: Tensor) -> Tensor:
 
 def feature_matching(real: Sequence[Tensor], drawn: Sequence[Tensor]) -> Tensor:
     """The second term of Eq. 7, without α."""
-    return sum(ops.mean(ops.abs(ops.cast(a, "float32") - ops.cast(b, "float32"))) for a, b in zip(real, drawn, strict=True))
+    return sum(
+        ops.mean(ops.abs(ops.cast(a, "float32") - ops.cast(b, "float32")))
+        for a, b in zip(real, drawn, strict=True)
+    )
 
 
 def kl_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
@@ -29,7 +32,9 @@ def mmd(codes: Tensor, prior: Tensor) -> Tensor:
 
     def mean_kernel(a: Tensor, b: Tensor) -> Tensor:
         distances = ops.sum(a * a, -1)[:, None] + ops.sum(b * b, -1) - 2 * ops.matmul(a, ops.transpose(b))
-        return sum(ops.mean(ops.exp(distances / (-2 * width * dimension))) for width in _KERNEL_WIDTHS) / len(_KERNEL_WIDTHS)
+        return sum(ops.mean(ops.exp(distances / (-2 * width * dimension))) for width in _KERNEL_WIDTHS) / len(
+            _KERNEL_WIDTHS
+        )
 
     within = mean_kernel(codes, codes) + mean_kernel(prior, prior)
     return (count * within - 2) / ops.maximum(count - 1, 1) - 2 * mean_kernel(codes, prior)

@@ -11,6 +11,7 @@ from sfdi_dist.networks.blocks import ContrastConvolution, Tensor, join, skip_pe
 from sfdi_dist.settings import Autoencoder
 
 STRIDE = 4
+_MIXTURES = 4
 
 
 def _middle(maps: Tensor, side: int) -> Tensor:
@@ -29,14 +30,25 @@ def shared_encoder(channels: int, sizes: Autoencoder) -> keras.Model:
     inputs = keras.Input((None, None, channels))
     coarse = layers.AveragePooling2D(3, STRIDE)(inputs)  # 8
 
-    fine = ContrastConvolution(sizes.maps, 5, stride=2)(inputs)  # 14
+    # Fine texture is much the same in every channel, so a few mixtures keep it and average away noise.
+    mixed = layers.Conv2D(
+        _MIXTURES,
+        1,
+        use_bias=False,
+        kernel_initializer=keras.initializers.RandomNormal(1 / channels, 0.5 / channels),
+    )(inputs)
+    fine = ContrastConvolution(sizes.maps, 5, stride=2, gain=2, emphasis=2.5)(mixed)  # 14
     fine = layers.Conv2D(sizes.maps, 3, activation="relu", kernel_initializer="he_normal")(fine)  # 12
-    near = join([layers.AveragePooling2D(2)(fine), ContrastConvolution(sizes.maps // 2, 3)(coarse)])  # 6
+    near = join(
+        [layers.AveragePooling2D(2)(fine), ContrastConvolution(sizes.maps // 2, 3, gain=4)(coarse)]
+    )  # 6
     wide = layers.Conv2D(3 * sizes.maps // 2, 3, activation="relu", kernel_initializer="he_normal")(near)  # 4
 
     # Both the whole window and its centre, so that a boundary in the window need not blur the call.
-    wide, level = _pairs(wide, 1), _pairs(coarse, 1)  # 3 and 7
-    texture = join([_pairs(wide, 2), _middle(wide, 3), _middle(_pairs(near, 1), 5)])
+    # The maximum keeps a single telling feature, such as a cyst, from being averaged away.
+    peaks = layers.MaxPooling2D(4, 1)(wide)
+    near, wide, level = (_pairs(maps, 1) for maps in (near, wide, coarse))  # 5, 3 and 7
+    texture = join([_pairs(wide, 2), _middle(wide, 3), _pairs(_pairs(near, 2), 2), _middle(near, 5), peaks])
     spectrum = join([_pairs(_pairs(level, 2), 4), _middle(level, 7)])
     # In logs, how strong a texture is and what kind it is come apart.
     features = join([0.5 * ops.log(texture + 0.05), spectrum])

@@ -10,7 +10,21 @@ from sfdi_dist.settings import PATCH
 
 _CANVAS = 40  # larger than a patch, so that neither the Fourier transform's wrapping nor padding shows
 _FIELDS, _MAPS, _BANDS = 3, 12, 8
-_LAGS = (0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (2, 2), (2, -2), (0, 4), (4, 0), (4, 4), (4, -4), (0, 8), (8, 0)
+_LAGS = (
+    (0, 1),
+    (1, 0),
+    (1, 1),
+    (0, 2),
+    (2, 0),
+    (2, 2),
+    (2, -2),
+    (0, 4),
+    (4, 0),
+    (4, 4),
+    (4, -4),
+    (0, 8),
+    (8, 0),
+)
 
 
 def _log_power(values: Tensor, axis: tuple[int, ...] = (1, 2)) -> Tensor:
@@ -58,7 +72,9 @@ class _ColouredNoise(layers.Layer):
         basis = _spectral_basis().astype("float32")
         falling = -0.5 * np.arange(_BANDS, dtype="float32") @ basis[:_BANDS]
         amplitude = ops.exp(ops.matmul(4 * ops.tanh(0.25 * shapes), basis) + falling)
-        amplitude = ops.reshape(amplitude * ops.rsqrt(ops.sum(amplitude**2, -1, keepdims=True)), (-1, _FIELDS, _CANVAS, _CANVAS))
+        amplitude = ops.reshape(
+            amplitude * ops.rsqrt(ops.sum(amplitude**2, -1, keepdims=True)), (-1, _FIELDS, _CANVAS, _CANVAS)
+        )
         fields, _ = ops.fft2((amplitude * noise[:, 0], amplitude * noise[:, 1]))
         return ops.transpose(fields, (0, 2, 3, 1))
 
@@ -71,14 +87,20 @@ def texture_decoder(latent: int, channels: int) -> keras.Model:
 
     def chosen(*shape: int, spread: float = 0.0) -> Tensor:
         bias = keras.initializers.RandomNormal(stddev=spread)
-        return layers.Reshape(shape)(layers.Dense(int(np.prod(shape)), kernel_initializer="zeros", bias_initializer=bias)(0.3 * hidden))
+        return layers.Reshape(shape)(
+            layers.Dense(int(np.prod(shape)), kernel_initializer="zeros", bias_initializer=bias)(0.3 * hidden)
+        )
 
     fields = _ColouredNoise()(chosen(_FIELDS, 3 * _BANDS, spread=0.5), waves)[:, : PATCH + 4, : PATCH + 4]
     maps = fields
     for _ in range(2):  # septa and cysts are not Gaussian
         maps = ops.elu(layers.Conv2D(_MAPS, 3)(maps) * (1 + chosen(1, 1, _MAPS)) + chosen(1, 1, _MAPS))
     maps = layers.Reshape((PATCH * PATCH, -1))(join([fields[:, 2:-2, 2:-2], maps]))
-    patterns = ops.matmul(maps - ops.mean(maps, axis=1, keepdims=True), 0.3 * chosen(_FIELDS + _MAPS, _FIELDS, spread=0.7))
-    texture = layers.Reshape((PATCH, PATCH, channels))(ops.matmul(patterns, 0.3 * chosen(_FIELDS, channels, spread=0.3) + 0.1))
+    patterns = ops.matmul(
+        maps - ops.mean(maps, axis=1, keepdims=True), 0.3 * chosen(_FIELDS + _MAPS, _FIELDS, spread=0.7)
+    )
+    texture = layers.Reshape((PATCH, PATCH, channels))(
+        ops.matmul(patterns, 0.3 * chosen(_FIELDS, channels, spread=0.3) + 0.1)
+    )
     level = layers.Reshape((1, 1, channels))(layers.Dense(channels)(hidden))
     return keras.Model([code, waves, grain], level + texture + grain * ops.exp(chosen(1, 1, channels) - 2.5))

@@ -33,6 +33,12 @@ def winding(phasors: np.ndarray) -> np.ndarray:
     return np.angle((phasors[..., 1:] * phasors[..., :-1].conj()).sum(axis=(-2, -1))) / (2 * np.pi)
 
 
+def coherence(phasors: np.ndarray) -> np.ndarray:
+    """Near 1 where there are clear stripes along the lines, and near 0 for noise."""
+    steps = phasors[..., 1:] * phasors[..., :-1].conj()
+    return np.abs(steps.sum(axis=(-2, -1))) / (np.abs(steps).sum(axis=(-2, -1)) + 1e-30)
+
+
 @dataclass(frozen=True)
 class Fringes:
     """The stripes that a flat reference shows."""

@@ -22,7 +22,12 @@ class Instrument(Strict):
 
     def differences(self, other: "Instrument") -> list[str]:
         """How `other` departs from this one, beyond rounding."""
-        tolerances = {"wavelengths_nm": 0.002, "frequencies_per_mm": 0.01, "pixel_size_mm": 0.02, "crossed_polarisers": 0}
+        tolerances = {
+            "wavelengths_nm": 0.002,
+            "frequencies_per_mm": 0.01,
+            "pixel_size_mm": 0.02,
+            "crossed_polarisers": 0,
+        }
         return [
             f"{name} is {theirs}, not {ours}"
             for name, tolerance in tolerances.items()

@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from sfdi_dist.kernels import f32, in_parallel, inline, kernel
-from sfdi_dist.optics.fit import DECISIVE, Guesses, clamped_index, first_guesses, fit_pixel, guess_block, try_far_side
+from sfdi_dist.optics.fit import (
+    DECISIVE,
+    Guesses,
+    clamped_index,
+    first_guesses,
+    fit_pixel,
+    guess_block,
+    try_far_side,
+)
 from sfdi_dist.optics.problem import BLOCK, Grid, Problem, noise_weight, read_block, write_block
 
 _STEPS = 6
@@ -87,7 +95,9 @@ def _solve(
             misfit[pixel] = fit_pixel(grid, log_rd, np.int64(pixel), solved, scratch)
         for turn in range(flags.size):
             if misfit[turn] > DECISIVE and not flags[turn] and not np.isnan(far_side[places[turn], 0]):
-                misfit[turn] = try_far_side(grid, far_side[places[turn]], log_rd, turn, solved, misfit[turn], scratch)
+                misfit[turn] = try_far_side(
+                    grid, far_side[places[turn]], log_rd, turn, solved, misfit[turn], scratch
+                )
         write_block(solved, misfit, limits, first, flags, out)
 
 

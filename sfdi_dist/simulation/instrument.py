@@ -8,7 +8,19 @@ import numpy as np
 from sfdi_dist.optics.light import reflectance
 from sfdi_dist.simulation.specimen import Specimen
 
-Fault = Literal["room-light", "motion", "nonlinear", "saturation", "exposure", "repeated", "order", "missing", "extra", "size", "truncated"]
+Fault = Literal[
+    "room-light",
+    "motion",
+    "nonlinear",
+    "saturation",
+    "exposure",
+    "repeated",
+    "order",
+    "missing",
+    "extra",
+    "size",
+    "truncated",
+]
 NOMINAL_EXPOSURE_MS = 20.0
 _WHITE, _DARK_LEVEL, _READ_NOISE = 60_000, 100, 4  # counts
 _BACKDROP = 0.02
@@ -26,31 +38,48 @@ class VirtualInstrument:
     @property
     def phantom(self) -> np.ndarray:
         """Rows of (wavelength, μa, μs′, n, γ)."""
-        return np.array([(nm, 0.02, round(1.8 * (nm / 500) ** -1.0, 4), 1.4, 1.6) for nm in self.wavelengths_nm])
+        return np.array(
+            [(nm, 0.02, round(1.8 * (nm / 500) ** -1.0, 4), 1.4, 1.6) for nm in self.wavelengths_nm]
+        )
 
     def _reflectance(self, mua: np.ndarray, musp: np.ndarray, gamma: np.ndarray) -> np.ndarray:
         """(wavelength, 1 + frequency, ...): unmodulated light first, which sets every frame's mean level."""
-        rd = reflectance((0, *self.frequencies_per_mm), mua=mua, musp=musp, gamma=gamma, model=self.light_model)
+        rd = reflectance(
+            (0, *self.frequencies_per_mm), mua=mua, musp=musp, gamma=gamma, model=self.light_model
+        )
         return rd.swapaxes(0, 1).astype(np.float32)
 
-    def scan_phantom(self, rng: np.random.Generator, shape: tuple[int, ...], fault: Fault | None = None) -> np.ndarray:
+    def scan_phantom(
+        self, rng: np.random.Generator, shape: tuple[int, ...], fault: Fault | None = None
+    ) -> np.ndarray:
         _, mua, musp, _, gamma = self.phantom.T[..., None, None]
         rd = self._reflectance(mua, musp, gamma)
         return self._expose(rng, np.broadcast_to(rd, (*rd.shape[:2], *shape)), 1, fault, shots=4)
 
     def scan(
-        self, rng: np.random.Generator, specimen: Specimen, exposure_ms: float = NOMINAL_EXPOSURE_MS, fault: Fault | None = None
+        self,
+        rng: np.random.Generator,
+        specimen: Specimen,
+        exposure_ms: float = NOMINAL_EXPOSURE_MS,
+        fault: Fault | None = None,
     ) -> np.ndarray:
         """uint16 (wavelength, frequency, phase, y, x)."""
         tissue = specimen.classes > 0
         fx = np.array((0, *self.frequencies_per_mm), np.float32)
         rd = np.empty((len(self.wavelengths_nm), fx.size, *tissue.shape), np.float32)
         rd[:] = (_BACKDROP / (1 + fx))[:, None, None]
-        rd[..., tissue] = self._reflectance(specimen.mua[:, tissue], specimen.musp[:, tissue], specimen.gamma[:, tissue])
+        rd[..., tissue] = self._reflectance(
+            specimen.mua[:, tissue], specimen.musp[:, tissue], specimen.gamma[:, tissue]
+        )
         spots = np.argwhere(tissue)
-        for y, x in spots[rng.integers(len(spots), size=rng.poisson(1 + len(spots) * self.pixel_size_mm**2 / 300))]:
+        for y, x in spots[
+            rng.integers(len(spots), size=rng.poisson(1 + len(spots) * self.pixel_size_mm**2 / 300))
+        ]:
             radius = rng.uniform(0.12, 0.3) / self.pixel_size_mm
-            near = tuple(slice(max(0, at - int(3 * radius)), min(length, at + int(3 * radius) + 1)) for at, length in zip((y, x), tissue.shape, strict=True))
+            near = tuple(
+                slice(max(0, at - int(3 * radius)), min(length, at + int(3 * radius) + 1))
+                for at, length in zip((y, x), tissue.shape, strict=True)
+            )
             rows, columns = np.ogrid[near]
             rd[..., *near] += 4 * np.exp(-((((rows - y) ** 2 + (columns - x) ** 2) / radius**2) ** 2))
         # The lamp drifts between the phantom's scan and this one.
@@ -58,7 +87,9 @@ class VirtualInstrument:
         overexposure = {"saturation": 4, "exposure": 2.4}.get(fault or "", 1)
         return self._expose(rng, rd, overexposure * exposure_ms / NOMINAL_EXPOSURE_MS, fault, shots=1)
 
-    def _expose(self, rng: np.random.Generator, rd: np.ndarray, exposure: float, fault: Fault | None, shots: int) -> np.ndarray:
+    def _expose(
+        self, rng: np.random.Generator, rd: np.ndarray, exposure: float, fault: Fault | None, shots: int
+    ) -> np.ndarray:
         height, width = rd.shape[-2:]
         y, x = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j]
         vignette = (exposure * _WHITE * (1 - 0.2 * (y**2 + (x - 0.1) ** 2))).astype(np.float32)

@@ -25,10 +25,10 @@ class Tissue:
 
 TISSUES = {
     "adipose": Tissue(1.06, 0.520, 1.55, 12, 0.70, textures.lobules, 1.3, 0.14),
-    "connective": Tissue(2.72, 1.768, 1.75, 16, 0.65, textures.fibres, 0.4, 0.14),
+    "connective": Tissue(2.72, 1.768, 1.79, 20, 0.62, textures.fibres, 0.4, 0.14),
     "fibrocystic": Tissue(2.41, 1.618, 1.80, 21, 0.60, textures.cysts, 0.8, 0.14),
-    "fibroadenoma": Tissue(1.22, 1.448, 1.80, 19, 0.65, textures.whorls, 0.6, 0.12),
-    "carcinoma": Tissue(2.07, 1.487, 1.83, 23, 0.58, textures.nests, 0.35, 0.14),
+    "fibroadenoma": Tissue(1.22, 1.448, 1.80, 20, 0.62, textures.whorls, 0.6, 0.12),
+    "carcinoma": Tissue(2.07, 1.487, 1.80, 21, 0.60, textures.nests, 0.35, 0.14),
 }
 MALIGNANT = "carcinoma"
 # Spread of the logs of (a, b, γ, blood, saturation, feature size, contrast).
@@ -46,10 +46,17 @@ class Specimen:
     gamma: np.ndarray
 
 
-def _blob(rng: np.random.Generator, shape: Shape, centre: np.ndarray, radii: np.ndarray, roughness: float) -> np.ndarray:
-    y, x = ((axis - middle) / radius for axis, middle, radius in zip(np.indices(shape, np.float32), centre, radii, strict=True))
+def _blob(
+    rng: np.random.Generator, shape: Shape, centre: np.ndarray, radii: np.ndarray, roughness: float
+) -> np.ndarray:
+    y, x = (
+        (axis - middle) / radius
+        for axis, middle, radius in zip(np.indices(shape, np.float32), centre, radii, strict=True)
+    )
     angles, orders = np.linspace(-np.pi, np.pi, 720), np.arange(2, 10)[:, None]
-    waves = rng.normal(0, roughness / orders) * np.cos(orders * angles + rng.uniform(0, 2 * np.pi, orders.shape))
+    waves = rng.normal(0, roughness / orders) * np.cos(
+        orders * angles + rng.uniform(0, 2 * np.pi, orders.shape)
+    )
     return np.hypot(y, x) < np.interp(np.arctan2(y, x), angles, 1 + np.clip(waves.sum(axis=0), -0.3, 0.15))
 
 
@@ -62,7 +69,9 @@ def _layout(rng: np.random.Generator, shape: Shape, tumour: bool) -> tuple[np.nd
     kinds = [*rng.permutation(benign), *rng.choice(benign, count - len(benign))]
     seeds = size * (0.5 + 0.36 * np.sqrt(rng.uniform(0.15, 1, (count, 1))) * _directions(rng, count))
     y, x = (axis + 0.025 * span * clouds(rng, shape, span / 8) for axis in np.indices(shape, np.float32))
-    regions = 1 + np.argmin([(y - row) ** 2 + (x - column) ** 2 for row, column in seeds.astype(np.float32)], axis=0)
+    regions = 1 + np.argmin(
+        [(y - row) ** 2 + (x - column) ** 2 for row, column in seeds.astype(np.float32)], axis=0
+    )
     if tumour:
         centre = size * (0.5 + rng.uniform(0.05, 0.3) * _directions(rng, 1)[0])
         regions[_blob(rng, shape, centre, span * rng.uniform(0.13, 0.2, 2), 0.22)] = count + 1
@@ -92,19 +101,35 @@ def make_specimen(
         if box is None:
             continue
         mask, tissue = regions[box] == number, TISSUES[kinds[number - 1]]
-        typical = [tissue.amplitude, tissue.power, tissue.gamma, tissue.blood_um, tissue.saturation, tissue.feature_mm, tissue.contrast]
+        typical = [
+            tissue.amplitude,
+            tissue.power,
+            tissue.gamma,
+            tissue.blood_um,
+            tissue.saturation,
+            tissue.feature_mm,
+            tissue.contrast,
+        ]
         varied = typical * np.exp(variation * (own[kinds[number - 1]] + rng.normal(0, _REGION_SPREAD)))
         amplitude, power, gamma, blood, saturation, feature_mm, contrast = varied
         pattern = contrast * tissue.texture(rng, mask.shape, feature_mm / pixel_size_mm)[mask]
         drift, pooling = (clouds(rng, mask.shape, length / pixel_size_mm)[mask] for length in (4, 2))
-        values = amplitude * np.exp(pattern + 0.06 * drift), power, gamma - 0.2 * pattern, blood * np.exp(0.15 * pooling), saturation
+        values = (
+            amplitude * np.exp(pattern + 0.06 * drift),
+            power,
+            gamma - 0.2 * pattern,
+            blood * np.exp(0.15 * pooling),
+            saturation,
+        )
         for field, value in zip(fields, values, strict=True):
             field[box][mask] = value
 
     amplitude, power, gamma, blood, saturation = fields
     relative = np.array(wavelengths_nm, np.float32)[:, None, None] / 500
     musp = np.clip(amplitude * relative**-power, 0.3, 12)
-    oxy, deoxy = haemoglobin_absorption(np.clip(wavelengths_nm, 450, 1000)).T.astype(np.float32)[..., None, None]
+    oxy, deoxy = haemoglobin_absorption(np.clip(wavelengths_nm, 450, 1000)).T.astype(np.float32)[
+        ..., None, None
+    ]
     saturation = np.minimum(saturation, 0.98)
     mua = np.clip(0.003 + blood * (saturation * oxy + (1 - saturation) * deoxy), 0.001 * musp, 0.9 * musp)
     classes = np.array([0, *(list(TISSUES).index(kind) + 1 for kind in kinds)], np.uint8)[regions]

@@ -36,8 +36,10 @@ def cluster_address(address: str | None) -> str | None:
 def connected(address: str | None = None) -> Iterator[None]:
     """Ray, for the length of the block: the cluster at `address`, else the job's, else a private one."""
     address = cluster_address(address)
+    # Ray reads these when it is imported. Without the first, one of its threads can start a Ray of its own
+    # after we have shut ours down.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     if not address:
-        # Ray reads some of these when it is imported.
         os.environ.update(_PRIVATE_RAY)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
@@ -98,6 +100,11 @@ class Needs:
         return f"{self.cpus} CPU, {self.gpus} GPU and {self.memory / 2**30:.1f} GiB"
 
 
+def memory_for(input_bytes: int, *, tensorflow: bool = False) -> int:
+    """For a scan of this size: it, its reference, the cube and the maps, beside the libraries."""
+    return 6 * input_bytes + ((1024 if tensorflow else 384) << 20)
+
+
 @dataclass(frozen=True)
 class Capacity:
     """The nodes that the cluster has, or that its autoscaler can add."""
@@ -136,6 +143,10 @@ class Capacity:
                 f"{what} needs {count} × ({needs}), but the cluster can hold only {room}, counting the nodes "
                 "that its autoscaler can add. Ask for fewer workers or GPUs, or allow more or larger nodes."
             )
+
+    def gpus_for(self, wanted: bool | None) -> int:
+        """GPUs for each worker: one where they were asked for or, if nothing was said, where there are any."""
+        return int(self.room_for(Needs(gpus=1)) > 0 if wanted is None else wanted)
 
     def require_shared(self, paths: Iterable[str]) -> None:
         local = next((path for path in paths if "://" not in path), None)

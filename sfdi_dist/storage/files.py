@@ -67,7 +67,9 @@ def explained(path: str, action: str) -> Iterator[None]:
         if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aio")):
             raise
         cause = getattr(error, "strerror", None) or error
-        remedy = "the credentials and the endpoint" if is_remote(path) else "the permissions and the free space"
+        remedy = (
+            "the credentials and the endpoint" if is_remote(path) else "the permissions and the free space"
+        )
         raise SfdiError(f"{path}: cannot {action} it ({cause}). Check {remedy}, then run again.") from error
 
 
@@ -154,8 +156,10 @@ def write_bytes(path: str, content: bytes) -> None:
         file.write(content)
 
 
-def write_json(path: str, content: Any) -> None:
-    write_bytes(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+def write_json(path: str, content: Any, indent: int | None = 1) -> None:
+    write_bytes(
+        path, json.dumps(content, indent=indent, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+    )
 
 
 def read_json(path: str) -> Any:
@@ -170,10 +174,11 @@ def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> None:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def read_arrays(path: str) -> dict[str, np.ndarray]:
+def read_arrays(path: str, *, prefix: str = "") -> dict[str, np.ndarray]:
     with reading(path) as file:
         try:
-            return dict(np.load(file, allow_pickle=False))
+            stored = np.load(file, allow_pickle=False)
+            return {name: stored[name] for name in stored if name.startswith(prefix)}
         except (ValueError, EOFError, zipfile.BadZipFile) as error:
             raise SfdiError(f"{path} is damaged ({error}). Restore it or write it again.") from error
 
@@ -193,8 +198,8 @@ def remove_tree(folder: str) -> None:
                 os.rmdir(below)
 
 
-def sweep(folder: str, known: Callable[[str], bool]) -> None:
-    """Delete a folder's half-written files, and those of ours that `known` picks by name."""
+def sweep(folder: str, is_stale: Callable[[str], bool] = lambda name: False) -> None:
+    """Delete a folder's half-written files, and those of ours that `is_stale` picks by name."""
     for name in children(folder):
-        if name.endswith(PARTIAL) or known(name):
+        if name.endswith(PARTIAL) or is_stale(name):
             remove(f"{folder}/{name}")

@@ -54,14 +54,18 @@ class ModelCard(Stored):
     def label_of(self, name: str) -> int:
         trained = {self.provenance.classes[label]: label for label in self.trained_classes}
         if name not in trained:
-            raise UsageError(f"The model was not trained on a class {name!r}. Choose from {', '.join(trained)}.")
+            raise UsageError(
+                f"The model was not trained on a class {name!r}. Choose from {', '.join(trained)}."
+            )
         return trained[name]
 
     @classmethod
     def read(cls, folder: str) -> "ModelCard":
         path = f"{folder}/model.json"
         if not files.exists(path):
-            raise UsageError(f"{folder} holds no model.json. Name the `model` folder that `sfdi train` wrote.")
+            raise UsageError(
+                f"{folder} holds no model.json. Name the `model` folder that `sfdi train` wrote."
+            )
         try:
             return cls.from_stored(files.read_json(path), path)
         except SfdiError as error:
@@ -70,7 +74,32 @@ class ModelCard(Stored):
     def write(self, folder: str) -> None:
         files.write_bytes(f"{folder}/model.json", self.model_dump_json(indent=1).encode())
 
+    def require(self, folder: str, *stages: str) -> None:
+        for stage in stages:
+            if stage not in self.weights:
+                kind = stage.split("-")[0]
+                raise UsageError(
+                    f"The model in {folder} has no {kind} stage. Run `sfdi train --stages {kind}`."
+                )
+            if not files.exists(path := f"{folder}/{self.weights[stage]}"):
+                raise UsageError(
+                    f"{path} is missing. Copy the whole model folder, or run `sfdi train` again."
+                )
+
     def read_stage(self, folder: str, stage: str) -> dict[str, np.ndarray]:
-        if stage not in self.weights:
-            raise UsageError(f"The model in {folder} has no {stage} stage. Run `sfdi train --stages {stage.split('-')[0]}`.")
+        self.require(folder, stage)
         return files.read_arrays(f"{folder}/{self.weights[stage]}")
+
+    def read_curves(self, folder: str, stage: str) -> dict[str, np.ndarray]:
+        """Each loss term's (step, value) rows."""
+        curves = files.read_arrays(f"{folder}/{self.weights[stage]}", prefix="curve.")
+        return {name.removeprefix("curve."): curve for name, curve in curves.items()}
+
+    def role_of(self, patient: str | None) -> str:
+        if patient is None:
+            return "unknown"
+        roles = {"training": self.split.training, "validation": self.split.validation}
+        return next(
+            (role for role, names in roles.items() if patient.casefold() in map(str.casefold, names)),
+            "unseen",
+        )

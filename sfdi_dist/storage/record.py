@@ -65,8 +65,6 @@ class RunRecord(Stored):
     provenance: Provenance | None = None
     stages: dict[str, Outcome] = Field(default_factory=dict)
     samples: dict[str, SampleRecord] = Field(default_factory=dict)
-    earlier_maps: dict[str, Outcome] = Field(default_factory=dict)
-    """Maps of samples that the last study does not list. They are kept, but not reported."""
 
     @classmethod
     def read(cls, out: str) -> "RunRecord":

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
-from sfdi_dist.optics.fringes import Fringes, harmonic, lines, ripples
+from sfdi_dist.optics.fringes import Fringes, coherence, harmonic, lines, ripples, winding
 from sfdi_dist.study.schema import Setup
 
 _FLAT_BELOW = 0.05  # amplitude over mean level, under which the light at fx = 0 is taken to be flat
@@ -46,7 +46,29 @@ def repeated_frames(frames: np.ndarray, setup: Setup) -> Iterator[str]:
 
 def _is_noisy(frame: np.ndarray) -> bool:
     roughness = np.abs(np.diff(np.diff(frame[:256, :256].astype(float), 2, axis=0), 2, axis=1))
-    return bool(roughness.size and np.median(roughness) > (3 if frame.dtype.kind in "iu" else 1e-4 * frame.mean()))
+    return bool(
+        roughness.size and np.median(roughness) > (3 if frame.dtype.kind in "iu" else 1e-4 * frame.mean())
+    )
+
+
+def misplaced_frames(frames: np.ndarray, fringes: Fringes, setup: Setup) -> Iterator[str]:
+    """A sample whose stripes are plainly those that the reference shows at another frequency."""
+    phasors = harmonic(lines(frames, fringes.axis))
+    cycles, known = np.abs(winding(phasors))[..., None], fringes.cycles[:, None]
+    nearest = np.abs(cycles - known).argmin(axis=-1)
+    matched, own = (
+        np.take_along_axis(fringes.cycles, index, 1) for index in (nearest, np.indices(nearest.shape)[1])
+    )
+    swapped = (np.abs(cycles[..., 0] - matched) < 0.1 * matched) & (
+        np.abs(matched - own) > 0.25 * np.maximum(matched, own)
+    )
+    swapped &= (matched * phasors.shape[-1] > 2) & (coherence(phasors) > 0.8)
+    if swapped.any():
+        wavelength, frequency = np.argwhere(swapped)[0]
+        yield (
+            f"its frames are in another order than its reference's: at {_channel(setup, wavelength, frequency)} they "
+            f"have the stripes of {setup.frequencies_per_mm[nearest[wavelength, frequency]]:g} mm⁻¹. Save both alike."
+        )
 
 
 def stripe_faults(frames: np.ndarray, fringes: Fringes, setup: Setup) -> Iterator[str]:
@@ -59,12 +81,16 @@ def stripe_faults(frames: np.ndarray, fringes: Fringes, setup: Setup) -> Iterato
             return
 
 
-def flat_light_faults(frames: np.ndarray, reference: np.ndarray, exposure_ratio: np.ndarray, setup: Setup) -> Iterator[str]:
+def flat_light_faults(
+    frames: np.ndarray, reference: np.ndarray, exposure_ratio: np.ndarray, setup: Setup
+) -> Iterator[str]:
     """At fx = 0 there are no stripes to show changed room light, but the phases must run as the reference's do."""
     zero = setup.lowest_frequency
     if setup.frequencies_per_mm[zero] > 0:
         return
-    ours, theirs = (np.nanmean(lines(stack, -1), axis=(-2, -1), keepdims=True) for stack in (frames, reference))
+    ours, theirs = (
+        np.nanmean(lines(stack, -1), axis=(-2, -1), keepdims=True) for stack in (frames, reference)
+    )
     swing, known_swing = (harmonic(levels[:, zero]).ravel() for levels in (ours, theirs))
     level, known_level = ours.mean(axis=(2, 3, 4)) / exposure_ratio, theirs.mean(axis=(2, 3, 4))
     for wavelength in range(len(frames)):
@@ -74,7 +100,9 @@ def flat_light_faults(frames: np.ndarray, reference: np.ndarray, exposure_ratio:
             changed = abs(np.angle(swing[wavelength] * np.conj(known_swing[wavelength]))) > 0.1
             if np.ptp(known_level[wavelength]) < 0.05 * known_level[wavelength].mean():
                 drift = level[wavelength, zero] - np.median(np.delete(level[wavelength], zero))
-                changed |= 2 * abs(drift) > 0.12 * abs(swing[wavelength]) / exposure_ratio[wavelength, zero] > 0
+                changed |= (
+                    2 * abs(drift) > 0.12 * abs(swing[wavelength]) / exposure_ratio[wavelength, zero] > 0
+                )
         if changed:
             yield f"at {_channel(setup, wavelength, zero)}, {_ROOM_LIGHT}"
             return
@@ -102,7 +130,9 @@ def reference_faults(frames: np.ndarray, fringes: Fringes, setup: Setup) -> list
         other = other.transpose(*map(order.index, ours), 3, 4)
         its_fringes = Fringes.of(other)
         if in_order(other, its_fringes) and not any(stripe_faults(other, its_fringes, setup)):
-            return [f"its fringes show frames in another order than declared. Set `axes` so that they run {', '.join(order)}."]
+            return [
+                f"its fringes show frames in another order than declared. Set `axes` so that they run {', '.join(order)}."
+            ]
     if faults:
         return faults
     return [

@@ -38,14 +38,18 @@ def choose_centres(scan: Scan, name: str, *, per_class: int, seed: int) -> Itera
     if scan.labels is None or min(scan.labels.shape) < PATCH:
         return
     unusable = scan.unusable()
-    labels = (scan.labels * ~unusable if scan.tissue is None else scan.labels * (scan.tissue & ~unusable))[_HALF:-_HALF, _HALF:-_HALF]
+    labels = (scan.labels * ~unusable if scan.tissue is None else scan.labels * (scan.tissue & ~unusable))[
+        _HALF:-_HALF, _HALF:-_HALF
+    ]
     labelled = np.flatnonzero(labels)
     numbers = labels.ravel()[labelled]
     unknown = np.lib.stride_tricks.sliding_window_view(scan.unknown(), (PATCH, PATCH))
     for number in np.flatnonzero(np.bincount(numbers)).tolist():
         rng = np.random.default_rng([seed, zlib.crc32(name.encode()), number])
         own = labelled[numbers == number]
-        rows, columns = np.divmod(rng.choice(own, min(own.size, _CANDIDATES * per_class), replace=False), labels.shape[1])
+        rows, columns = np.divmod(
+            rng.choice(own, min(own.size, _CANDIDATES * per_class), replace=False), labels.shape[1]
+        )
         share = unknown[rows, columns].mean(axis=(1, 2))
         best = np.argsort(share, kind="stable")[:per_class]
         if (best := best[share[best] <= _MOST_UNKNOWN]).size:

@@ -4,7 +4,9 @@ import math
 import posixpath
 import re
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -19,6 +21,17 @@ LARGEST_SCAN = 8 << 30  # bytes, decoded
 LONGEST_SIDE = 16_384  # pixels
 PICTURES = (".tif", ".tiff", ".png", ".bmp")
 _NAMED_ARRAY = re.compile(r"(.*\.(?:mat|h5|hdf5|npz)):(.+)", re.IGNORECASE)
+_most_bytes = ContextVar("most_bytes", default=LARGEST_SCAN)
+
+
+@contextmanager
+def size_limit(most_bytes: int) -> Iterator[None]:
+    """Within the block, refuse scans that decode to more than this."""
+    earlier = _most_bytes.set(most_bytes)
+    try:
+        yield
+    finally:
+        _most_bytes.reset(earlier)
 
 
 def split_name(source: str) -> tuple[str, str | None]:
@@ -32,16 +45,21 @@ class _Request:
     path: str
     name: str | None
     binary: Binary | None
-    most_bytes: int
+    one_of: int  # files that make up the scan
     palette_as_indices: bool
 
     def admit(self, shape: Sequence[int], dtype: Any) -> None:
         if np.dtype(dtype).kind not in "buif":
-            raise SfdiError(f"{self.path} holds {np.dtype(dtype)} values, not real numbers. Pick another array.")
-        if math.prod(shape) * np.dtype(dtype).itemsize > self.most_bytes or max(shape, default=0) > 4 * LONGEST_SIDE:
+            raise SfdiError(
+                f"{self.path} holds {np.dtype(dtype)} values, not real numbers. Pick another array."
+            )
+        if (
+            self.one_of * math.prod(shape) * np.dtype(dtype).itemsize > _most_bytes.get()
+            or max(shape, default=0) > 4 * LONGEST_SIDE
+        ):
             raise TooLargeError(
                 f"{self.path} declares a size of {' × '.join(map(str, shape))}, past the limit of "
-                f"{self.most_bytes >> 20} MiB for a scan. Check the file, or crop or bin it."
+                f"{_most_bytes.get() >> 20} MiB for a scan. Check the file, or crop or bin it."
             )
 
     def pick(self, shapes: dict[str, tuple[int, ...]]) -> str:
@@ -50,7 +68,9 @@ class _Request:
         wanted = self.name.strip("/") if self.name else images[0] if len(images) == 1 else None
         if wanted not in shapes:
             problem = f"no array {self.name!r}" if self.name else f"{len(images)} images"
-            raise SfdiError(f"{self.path} holds {problem}. Write {self.path}:NAME, with one of: {', '.join(shapes)}.")
+            raise SfdiError(
+                f"{self.path} holds {problem}. Write {self.path}:NAME, with one of: {', '.join(shapes)}."
+            )
         return wanted
 
 
@@ -67,7 +87,9 @@ def _tiff(file: IO[bytes], request: _Request) -> np.ndarray:
         first = tiff.pages.first
         request.admit(first.shape, first.dtype)
         largest = max(tiff.series, key=lambda series: series.size)
-        parts = [series for series in tiff.series if series.shape == largest.shape]  # pages appended one by one
+        parts = [
+            series for series in tiff.series if series.shape == largest.shape
+        ]  # pages appended one by one
         request.admit((len(parts), *largest.shape), largest.dtype)
         array = largest.asarray() if len(parts) == 1 else np.stack([series.asarray() for series in parts])
         return _grey(array) if largest.axes.endswith("S") else array
@@ -80,12 +102,16 @@ def _picture(file: IO[bytes], request: _Request) -> np.ndarray:
     try:
         picture = Image.open(file, formats=["PNG", "BMP"])
     except Image.DecompressionBombError as error:
-        raise TooLargeError(f"{request.path} declares a size past the limit ({error}). Check the file.") from error
+        raise TooLargeError(
+            f"{request.path} declares a size past the limit ({error}). Check the file."
+        ) from error
     request.admit((picture.height, picture.width, len(picture.getbands())), np.uint16)
     if picture.format == "PNG" and picture.mode in ("RGB", "RGBA"):  # Pillow would cut 16 bits to 8
         file.seek(0)
         return _grey(imagecodecs.png_decode(file.read()))
-    array = np.asarray(picture.convert("RGB") if picture.mode == "P" and not request.palette_as_indices else picture)
+    array = np.asarray(
+        picture.convert("RGB") if picture.mode == "P" and not request.palette_as_indices else picture
+    )
     return _grey(array) if array.ndim == 3 else array
 
 
@@ -104,7 +130,9 @@ def _npy(file: IO[bytes], request: _Request) -> np.ndarray:
 
 def _npz(file: IO[bytes], request: _Request) -> np.ndarray:
     with zipfile.ZipFile(file) as archive:
-        shapes = {name.removesuffix(".npy"): _npy_header(archive.open(name))[0] for name in archive.namelist()}
+        shapes = {
+            name.removesuffix(".npy"): _npy_header(archive.open(name))[0] for name in archive.namelist()
+        }
         return _npy(archive.open(f"{request.pick(shapes)}.npy"), request)
 
 
@@ -114,10 +142,14 @@ def _hdf5(file: IO[bytes], request: _Request) -> np.ndarray:
     with h5py.File(file, "r") as container:
         found: dict[str, Any] = {}
         container.visititems(found.__setitem__)  # which follows no link to another file
-        datasets = {name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and name[0] != "#"}
+        datasets = {
+            name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and name[0] != "#"
+        }
         dataset = datasets[request.pick({name: item.shape or () for name, item in datasets.items()})]
         if dataset.external or dataset.is_virtual:
-            raise SfdiError(f"{request.path} keeps its data in other files. Save it as one self-contained file.")
+            raise SfdiError(
+                f"{request.path} keeps its data in other files. Save it as one self-contained file."
+            )
         request.admit(dataset.shape, dataset.dtype)
         from_matlab = "MATLAB_class" in dataset.attrs or request.path.lower().endswith(".mat")
         return dataset[()].T if from_matlab else dataset[()]
@@ -169,14 +201,14 @@ _READERS: dict[str, Callable[[IO[bytes], _Request], np.ndarray]] = {
 
 
 def read_array(
-    source: str, *, binary: Binary | None = None, most_bytes: int = LARGEST_SCAN, palette_as_indices: bool = False
+    source: str, *, binary: Binary | None = None, one_of: int = 1, palette_as_indices: bool = False
 ) -> np.ndarray:
     """The array in a file, without its axes of length one."""
     path, name = split_name(source)
     reader = _READERS.get(posixpath.splitext(path)[1].lower(), _headerless)
     with files.reading(path) as file:
         try:
-            array = reader(file, _Request(path, name, binary, most_bytes, palette_as_indices))
+            array = reader(file, _Request(path, name, binary, one_of, palette_as_indices))
         except SfdiError:
             raise
         except Exception as error:  # each library fails on a damaged file in ways of its own

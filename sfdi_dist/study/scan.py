@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from sfdi_dist.errors import SfdiError
+from sfdi_dist.errors import SfdiError, TooLargeError
 from sfdi_dist.optics.demodulation import as_native, calibrate, demodulate
 from sfdi_dist.optics.exposure import GLARE_FROM, flag_weak_signal, saturated
 from sfdi_dist.optics.fringes import Fringes
 from sfdi_dist.optics.quality import UNMEASURED, Quality
 from sfdi_dist.optics.surface import STEEPEST_DEGREES, tilt_cosine
-from sfdi_dist.storage import files
 from sfdi_dist.study import checks
+from sfdi_dist.study.inputs import input_fingerprint
 from sfdi_dist.study.labels import read_image, read_labels, read_mask
-from sfdi_dist.study.readers import LARGEST_SCAN, split_name
-from sfdi_dist.study.schema import REFERENCE_PATHS, SAMPLE_PATHS, SETUP_PATHS, Reference, Sample, Setup
+from sfdi_dist.study.schema import Reference, Sample, Setup
 from sfdi_dist.study.spectral_tables import reference_reflectance
 from sfdi_dist.study.stacks import list_files, read_frames, read_stack
 
@@ -46,7 +45,7 @@ class Scan:
 
     def unknown(self) -> np.ndarray:
         """Pixels whose reflectance was not measured, as opposed to being dark."""
-        return ((self.flags & np.uint8(UNMEASURED & ~Quality.LOW_SIGNAL)) != 0)
+        return (self.flags & np.uint8(UNMEASURED & ~Quality.LOW_SIGNAL)) != 0
 
     def unusable(self) -> np.ndarray:
         """Pixels that no class may be read from: glare, or no signal at some wavelength."""
@@ -66,19 +65,6 @@ class Calibration:
     flat_level: np.ndarray  # (flat wavelength, y, x), less the dark frames
     quality: np.ndarray
     warnings: list[str]
-
-
-def input_files(setup: Setup, sample: Sample | None = None) -> list[str]:
-    """Every file that is read for a sample, or without one, for the setup and its references."""
-    owners: list[tuple[Any, tuple[str, ...]]] = [(sample, SAMPLE_PATHS)] if sample else [(setup, SETUP_PATHS)]
-    owners += [] if sample else [(reference, REFERENCE_PATHS) for reference in setup.references.values()]
-    sources = [source for owner, keys in owners for key in keys if (source := getattr(owner, key))]
-    return [split_name(path)[0] for source in sources for path in list_files(source)]
-
-
-def input_fingerprint(setup: Setup, sample: Sample | None = None) -> str:
-    described = sample or setup
-    return files.fingerprint(described.model_dump(), [(path, files.stamp(path)) for path in input_files(setup, sample)])
 
 
 def _named(source: str, problems: Iterable[str]) -> list[str]:
@@ -103,7 +89,9 @@ def _flat_level(frames: np.ndarray, flat: np.ndarray, dark_source: str | None, s
         return level
     dark = read_frames(list_files(dark_source), setup)
     if dark.shape[1:] != frames.shape[-2:]:
-        raise SfdiError(f"{dark_source} has the size {dark.shape[1:]}, but the scan's is {frames.shape[-2:]}. Take it again.")
+        raise SfdiError(
+            f"{dark_source} has the size {dark.shape[1:]}, but the scan's is {frames.shape[-2:]}. Take it again."
+        )
     wavelengths, frequencies, phases = frames.shape[:3]
     if len(dark) in (wavelengths * frequencies, wavelengths * frequencies * phases):
         dark = dark.reshape(wavelengths, frequencies, -1, *dark.shape[1:])[flat, setup.lowest_frequency]
@@ -123,15 +111,24 @@ def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, 
     fringes = Fringes.of(frames)
     clipped = saturated(frames, setup.saturation)
     if clipped.any(axis=0).mean() > 0.5:
-        raise SfdiError(f"{source}: most of the reference is saturated. Scan it again with a shorter exposure.")
-    _refuse(_named(source, list(checks.repeated_frames(frames, setup)) or checks.reference_faults(frames, fringes, setup)))
+        raise SfdiError(
+            f"{source}: most of the reference is saturated. Scan it again with a shorter exposure."
+        )
+    _refuse(
+        _named(
+            source,
+            list(checks.repeated_frames(frames, setup)) or checks.reference_faults(frames, fringes, setup),
+        )
+    )
     flat = checks.flat_wavelengths(frames, setup)
     flat_level = _flat_level(frames, flat, reference.dark or setup.dark, setup)
     signal = demodulate(frames[:, setup.lowest_frequency])
     signal[flat] = flat_level
     usual = np.nanpercentile(signal[:, ::4, ::4], 90, axis=(1, 2), keepdims=True)
     if not (usual > 0).all():
-        raise SfdiError(f"{source}: the reference shows no signal. Check the light source, and scan it again.")
+        raise SfdiError(
+            f"{source}: the reference shows no signal. Check the light source, and scan it again."
+        )
     quality = (clipped | ~(signal > _UNLIT_BELOW * usual)) * np.uint8(Quality.NO_REFERENCE)
     warnings = _saturation_warning(source, clipped, clipped[0].size)
     warnings += _named(source, checks.scale_doubts(fringes, setup, frames.shape[fringes.axis]))
@@ -164,7 +161,10 @@ def _calibrated(
             relative = _flat_level(frames, flat, sample.dark or setup.dark, setup) / calibration.flat_level
         cube[flat, setup.lowest_frequency] = scale * relative
     clipped = saturated(frames, setup.saturation)
-    problems = list(checks.repeated_frames(frames, setup))
+    problems = [
+        *checks.repeated_frames(frames, setup),
+        *checks.misplaced_frames(frames, calibration.fringes, setup),
+    ]
     # Clipping bends the stripes as a fault would, and is dealt with pixel by pixel.
     if not problems and clipped[:, ::4, ::4].any(axis=0).mean() < _NOTICEABLE:
         problems = list(checks.stripe_faults(frames, calibration.fringes, setup))
@@ -182,7 +182,10 @@ def measure(stack: np.ndarray, calibration: Calibration | None, setup: Setup, sa
     if calibration:
         cube, quality, problems = _calibrated(stack, calibration, setup, sample)
     else:
-        cube, quality = np.require(stack, np.float32, "CW"), np.zeros((len(stack), *stack.shape[-2:]), np.uint8)
+        cube, quality = (
+            np.require(stack, np.float32, "CW"),
+            np.zeros((len(stack), *stack.shape[-2:]), np.uint8),
+        )
     shape = cube.shape[-2:]
 
     def attempt(read: Callable[..., Any], *arguments: Any) -> Any:
@@ -200,11 +203,15 @@ def measure(stack: np.ndarray, calibration: Calibration | None, setup: Setup, sa
         quality |= ~correctable * np.uint8(Quality.TOO_STEEP)
     flag_weak_signal(cube, setup.frequencies_per_mm, quality)
 
-    brightness = np.fmax.reduce(np.where(quality[:, ::2, ::2] != 0, 0, cube[:, setup.lowest_frequency, ::2, ::2]))
+    brightness = np.fmax.reduce(
+        np.where(quality[:, ::2, ::2] != 0, 0, cube[:, setup.lowest_frequency, ::2, ::2])
+    )
     clipped = (quality[:, ::2, ::2] & np.uint8(Quality.SATURATED)) != 0
     lit = np.count_nonzero((brightness > 0.1) | clipped.any(axis=0))
     if not brightness.any() and not lit:
-        problems.append(f"{source}: no pixel has any signal. Check the light source and the exposure, and scan again.")
+        problems.append(
+            f"{source}: no pixel has any signal. Check the light source and the exposure, and scan again."
+        )
     elif (share := np.count_nonzero(brightness > GLARE_FROM) / max(lit, 1)) > _LARGE:
         remedy = "Check `exposure_ms` and the phantom's table." if calibration else "Give it as a fraction."
         problems.append(f"{source}: reflectance is above one in {share:.0%} of the lit pixels. {remedy}")
@@ -213,17 +220,19 @@ def measure(stack: np.ndarray, calibration: Calibration | None, setup: Setup, sa
     return Scan(cube, quality, setup.lowest_frequency, labels, tissue, warnings)
 
 
-def read_scan(setup: Setup, sample: Sample, model: str, *, most_bytes: int = LARGEST_SCAN) -> Scan:
+def read_scan(setup: Setup, sample: Sample, model: str) -> Scan:
     """Read, check and calibrate a sample with this light model. The SfdiError has a line for each problem."""
     if sample.images is None:
-        return measure(read_stack(str(sample.reflectance), setup, raw=False, most_bytes=most_bytes), None, setup, sample)
+        return measure(read_stack(str(sample.reflectance), setup, raw=False), None, setup, sample)
     setup, problems = setup.for_sample(sample), []
     try:
         calibration = _cached_calibration(setup.model_dump_json(), model, input_fingerprint(setup))
+    except TooLargeError:
+        raise
     except SfdiError as error:
         problems.append(str(error))
     try:
-        frames = read_stack(sample.images, setup, raw=True, most_bytes=most_bytes)
+        frames = read_stack(sample.images, setup, raw=True)
     except SfdiError as error:
         raise type(error)("\n".join([*problems, str(error)])) from error
     _refuse(problems)

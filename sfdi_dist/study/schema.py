@@ -17,7 +17,11 @@ AXES: tuple[Axis, ...] = ("wavelength", "frequency", "phase", "y", "x")
 
 
 def _folder_name(name: str) -> str:
-    if name.startswith(".") or name.endswith((".", " ")) or any(c in '/\\:*?"<>|' or not c.isprintable() for c in name):
+    if (
+        name.startswith(".")
+        or name.endswith((".", " "))
+        or any(c in '/\\:*?"<>|' or not c.isprintable() for c in name)
+    ):
         raise ValueError(
             f'{name!r} cannot name a folder. Leave out / \\ : * ? " < > | and dots at either end'
         )
@@ -92,6 +96,13 @@ class Sample(Strict):
             raise ValueError("give `labels` or `masks`, not both")
         return self
 
+    def sources(self) -> list[str]:
+        return _sources(self, SAMPLE_PATHS)
+
+
+def _sources(owner: Strict, keys: tuple[str, ...]) -> list[str]:
+    return [path for key in keys if (path := getattr(owner, key))]
+
 
 SAMPLE_PATHS = ("images", "reflectance", "labels", "masks", "tissue", "dark", "height")
 REFERENCE_PATHS = ("images", "properties", "dark")
@@ -108,7 +119,9 @@ class Setup(Strict):
         Field(min_length=1, max_length=256),
     ]
     frequencies_per_mm: Annotated[
-        tuple[Annotated[float, Field(ge=0, le=20)], ...], AfterValidator(_distinct), Field(min_length=2, max_length=64)
+        tuple[Annotated[float, Field(ge=0, le=20)], ...],
+        AfterValidator(_distinct),
+        Field(min_length=2, max_length=64),
     ]
     phases: Annotated[int, Field(ge=3, le=64)] = 3
     pixel_size_mm: Annotated[float, Field(ge=1e-3, le=5)] | None = None
@@ -133,7 +146,11 @@ class Setup(Strict):
 
     @property
     def counts(self) -> dict[str, int]:
-        return {"wavelength": len(self.wavelengths_nm), "frequency": len(self.frequencies_per_mm), "phase": self.phases}
+        return {
+            "wavelength": len(self.wavelengths_nm),
+            "frequency": len(self.frequencies_per_mm),
+            "phase": self.phases,
+        }
 
     @property
     def lowest_frequency(self) -> int:
@@ -159,7 +176,9 @@ class Setup(Strict):
         # Crossed polarisers reject the light that the higher frequencies consist of.
         diffuse = [index for index, frequency in enumerate(fx) if frequency < SUBDIFFUSE_FROM]
         if len(diffuse) < 2:
-            raise UsageError(f"With crossed polarisers two frequencies below {SUBDIFFUSE_FROM} mm⁻¹ are needed.")
+            raise UsageError(
+                f"With crossed polarisers two frequencies below {SUBDIFFUSE_FROM} mm⁻¹ are needed."
+            )
         return diffuse, self.gamma or CONVENTIONAL_GAMMA
 
     def instrument(self) -> Instrument:
@@ -175,15 +194,29 @@ class Setup(Strict):
     def reference_of(self, sample: Sample) -> Reference:
         return self.references[sample.reference or next(iter(self.references))]
 
+    def sources(self) -> list[str]:
+        """The paths that it and its references name."""
+        return [
+            *_sources(self, SETUP_PATHS),
+            *(p for r in self.references.values() for p in _sources(r, REFERENCE_PATHS)),
+        ]
+
     def for_sample(self, sample: Sample) -> "Setup":
         """Only what this sample's results depend on."""
         fields = {name: getattr(self, name) for name in Setup.model_fields}
-        used = {sample.reference or "reference": self.reference_of(sample)} if sample.images else {}
+        used = (
+            {sample.reference or next(iter(self.references)): self.reference_of(sample)}
+            if sample.images
+            else {}
+        )
         return Setup.model_construct(**fields | {"references": used})
 
 
 class Study(Setup):
     samples: Annotated[list[Sample], Field(min_length=1, max_length=MOST_SAMPLES)]
+
+    def all_sources(self) -> list[str]:
+        return [*self.sources(), *(path for sample in self.samples for path in sample.sources())]
 
     def contradictions(self) -> Iterator[str]:
         """Everything that is wrong between fields that are each valid."""

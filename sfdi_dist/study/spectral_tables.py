@@ -29,14 +29,18 @@ def _scale(table: Table, column: str, factors: Mapping[str, float]) -> float:
     for pattern, factor in factors.items():
         if re.fullmatch(pattern, unit):
             return factor
-    raise SfdiError(f"{table.path}: unknown unit {table.units[column]!r} for {column}. Use nm, and mm⁻¹ or cm⁻¹.")
+    raise SfdiError(
+        f"{table.path}: unknown unit {table.units[column]!r} for {column}. Use nm, and mm⁻¹ or cm⁻¹."
+    )
 
 
 def _by_wavelength(table: Table, columns: dict[str, list[float]]) -> dict[str, np.ndarray]:
     """The columns in order of wavelength, which is in nm."""
     rows = np.unique(np.array([columns["wavelength"], *columns.values()]).T, axis=0)
     ordered = dict(zip(columns, rows.T[1:], strict=True))
-    wavelengths = ordered["wavelength"] = ordered["wavelength"] * _scale(table, "wavelength", {"|nm": 1, "um": 1000})
+    wavelengths = ordered["wavelength"] = ordered["wavelength"] * _scale(
+        table, "wavelength", {"|nm": 1, "um": 1000}
+    )
     if wavelengths[0] < 100:
         raise SfdiError(f"{table.path}: a wavelength of {wavelengths[0]:g} nm is not light. Give them in nm.")
     if (repeats := wavelengths[1:][np.diff(wavelengths) == 0]).size:
@@ -52,7 +56,9 @@ def read_phantom(path: str, wavelengths_nm: tuple[float, ...]) -> dict[str, np.n
     units = [table.units["mua"], table.units["musp"]]
     hinted = "cm" in " ".join([table.title.lower(), *units]) or columns["musp"].min() >= _SURELY_PER_CM
     if hinted and not all(units):
-        raise SfdiError(f"{path}: the values may be in cm⁻¹. Write `mua (1/cm)` and `musp (1/cm)`, or (1/mm), in the header.")
+        raise SfdiError(
+            f"{path}: the values may be in cm⁻¹. Write `mua (1/cm)` and `musp (1/cm)`, or (1/mm), in the header."
+        )
     for name in ("mua", "musp"):
         columns[name] = columns[name] * _scale(table, name, {"": 1, **per})
     known = columns.pop("wavelength")
@@ -102,7 +108,9 @@ def extinction(setup: Setup) -> np.ndarray:
     if setup.extinction is None:
         return HAEMOGLOBIN
     table, numbers = read_number_table(setup.extinction, _EXTINCTION_COLUMNS, required=3)
-    if odd := [unit for unit in (table.units["hbo2"], table.units["hb"]) if unit not in ("", "cm-1/m", "1/cm/m")]:
+    if odd := [
+        unit for unit in (table.units["hbo2"], table.units["hb"]) if unit not in ("", "cm-1/m", "1/cm/m")
+    ]:
         raise SfdiError(f"{table.path}: unknown unit {odd[0]!r}. Give molar extinction in cm⁻¹/M.")
     columns = _by_wavelength(table, numbers)
     return np.stack([columns[name] for name in _EXTINCTION_COLUMNS], axis=1)

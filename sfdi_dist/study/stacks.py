@@ -11,7 +11,7 @@ from natsort import natsorted, ns
 
 from sfdi_dist.errors import SfdiError, TooLargeError
 from sfdi_dist.storage import files
-from sfdi_dist.study.readers import LARGEST_SCAN, LONGEST_SIDE, PICTURES, read_array, split_name
+from sfdi_dist.study.readers import LONGEST_SIDE, PICTURES, read_array, split_name
 from sfdi_dist.study.schema import Setup
 
 _FIELD = re.compile(r"\{(wavelength|frequency|phase)\}")
@@ -21,13 +21,19 @@ def list_files(source: str) -> list[str]:
     """The files that `source` stands for, in natural order, each with its `:name` if it has one."""
     path, name = split_name(source)
     if files.is_folder(path):
-        found = [f"{path}/{child}" for child in files.children(path) if child.lower().endswith(PICTURES) and child[0] != "."]
+        found = [
+            f"{path}/{child}"
+            for child in files.children(path)
+            if child.lower().endswith(PICTURES) and child[0] != "."
+        ]
     elif re.search(r"[*?\[{]", path) and not files.exists(path):
         found = files.matching(re.sub(r"\*+(?!/)", "*", _FIELD.sub("*", path)))
     else:
         return [source]
     if not found:
-        raise SfdiError(f"{path}: no image files match. Check the path, which starts from the file that names it.")
+        raise SfdiError(
+            f"{path}: no image files match. Check the path, which starts from the file that names it."
+        )
     return [f"{file}:{name}" if name else file for file in natsorted(found, alg=ns.PATH | ns.IGNORECASE)]
 
 
@@ -40,7 +46,9 @@ def _positions(source: str, axis: str, found: set[float], setup: Setup) -> list[
         if declared and found >= set(scaled):
             return scaled
     ordered = sorted(found)
-    if len(found) == count and (axis == "phase" or ordered in (list(range(count)), list(range(1, count + 1)))):
+    if len(found) == count and (
+        axis == "phase" or ordered in (list(range(count)), list(range(1, count + 1)))
+    ):
         return ordered
     raise SfdiError(
         f"{source}: the file names give {axis} {', '.join(f'{value:g}' for value in ordered)}, but the study has "
@@ -56,7 +64,10 @@ def _by_pattern(source: str, paths: list[str], axes: Sequence[str], setup: Setup
     named: dict[tuple[float, ...], str] = {}
     for path in paths:
         if match := re.fullmatch(expression, path):
-            numbers = {field: float(text.replace("p", ".")) for field, text in zip(fields, match.groups(), strict=True)}
+            numbers = {
+                field: float(text.replace("p", "."))
+                for field, text in zip(fields, match.groups(), strict=True)
+            }
             if (twin := named.setdefault(tuple(numbers[axis] for axis in axes), path)) != path:
                 raise SfdiError(f"{path} and {twin} are the same frame by the pattern. Remove the extra one.")
     places = [_positions(source, axis, {key[k] for key in named}, setup) for k, axis in enumerate(axes)]
@@ -69,14 +80,18 @@ def _by_pattern(source: str, paths: list[str], axes: Sequence[str], setup: Setup
 
 def _joins(lengths: Sequence[int], declared: Sequence[int]) -> bool:
     """Whether `lengths` is `declared` with some neighbours merged, as 48 or (16, 3) is (4, 4, 3)."""
-    return math.prod(lengths) == math.prod(declared) and set(accumulate(lengths, mul)) <= set(accumulate(declared, mul))
+    return math.prod(lengths) == math.prod(declared) and set(accumulate(lengths, mul)) <= set(
+        accumulate(declared, mul)
+    )
 
 
 def arrange(array: np.ndarray, axes: Sequence[str], counts: Mapping[str, int], source: str) -> np.ndarray:
     """An array whose axes run as `axes`, as (*counts, y, x)."""
     axes = [axis for axis in axes if axis in ("y", "x") or counts.get(axis, 1) > 1]
     first, second = sorted(map(axes.index, "yx"))
-    runs = [[counts[axis] for axis in run] for run in (axes[:first], axes[first + 1 : second], axes[second + 1 :])]
+    runs = [
+        [counts[axis] for axis in run] for run in (axes[:first], axes[first + 1 : second], axes[second + 1 :])
+    ]
     shape = array.shape
     for a, b in combinations(range(array.ndim), 2):
         if all(map(_joins, (shape[:a], shape[a + 1 : b], shape[b + 1 :]), runs)):
@@ -99,11 +114,11 @@ def arrange(array: np.ndarray, axes: Sequence[str], counts: Mapping[str, int], s
     )
 
 
-def read_frames(paths: Sequence[str], setup: Setup, most_bytes: int = LARGEST_SCAN) -> np.ndarray:
+def read_frames(paths: Sequence[str], setup: Setup) -> np.ndarray:
     """Files that each end in (y, x), as one (frame, y, x)."""
     parts: list[np.ndarray] = []
     for path in paths:
-        part = read_array(path, binary=setup.binary, most_bytes=most_bytes // len(paths))
+        part = read_array(path, binary=setup.binary, one_of=len(paths))
         if part.ndim < 2 or (part.ndim > 2 and part.shape[-1] <= 4):
             raise SfdiError(f"{path} is not a grey image: its shape is {part.shape}. Save one channel of it.")
         if parts and (part.shape[-2:], part.dtype) != (parts[0].shape[1:], parts[0].dtype):
@@ -115,14 +130,14 @@ def read_frames(paths: Sequence[str], setup: Setup, most_bytes: int = LARGEST_SC
     return np.concatenate(parts)
 
 
-def read_stack(source: str, setup: Setup, *, raw: bool, most_bytes: int = LARGEST_SCAN) -> np.ndarray:
+def read_stack(source: str, setup: Setup, *, raw: bool) -> np.ndarray:
     """(wavelength, frequency, phase, y, x) for raw frames, else (wavelength, frequency, y, x)."""
     counts = {axis: count for axis, count in setup.counts.items() if raw or axis != "phase"}
     paths = list_files(source)
     if len(paths) == 1:
-        return arrange(read_array(paths[0], binary=setup.binary, most_bytes=most_bytes), setup.axes, counts, source)
+        return arrange(read_array(paths[0], binary=setup.binary), setup.axes, counts, source)
     in_names = list(dict.fromkeys(_FIELD.findall(source)))
     if in_names:
         paths = _by_pattern(source, paths, in_names, setup)
     axes = [*in_names, *(axis for axis in setup.axes if axis in counts and axis not in in_names), "y", "x"]
-    return arrange(read_frames(paths, setup, most_bytes), axes, counts, source)
+    return arrange(read_frames(paths, setup), axes, counts, source)

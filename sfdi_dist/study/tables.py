@@ -67,10 +67,14 @@ def _sheets(path: str) -> Iterator[Rows]:
     content = BytesIO(files.read_bytes(path))
     try:
         if sum(part.file_size for part in zipfile.ZipFile(content).infolist()) > LARGEST_TEXT:
-            raise TooLargeError(f"{path} unpacks to more than {LARGEST_TEXT >> 20} MiB. Save the table as CSV.")
+            raise TooLargeError(
+                f"{path} unpacks to more than {LARGEST_TEXT >> 20} MiB. Save the table as CSV."
+            )
         book = openpyxl.load_workbook(content, read_only=True, data_only=True)
     except (zipfile.BadZipFile, KeyError) as error:
-        raise SfdiError(f"{path} is not an Excel workbook ({error}). Save it again as .xlsx or CSV.") from error
+        raise SfdiError(
+            f"{path} is not an Excel workbook ({error}). Save it again as .xlsx or CSV."
+        ) from error
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # the size that a sheet declares is often wrong
         yield [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
@@ -116,9 +120,13 @@ def _with_header(path: str, rows: list[tuple[int, list[str]]], spellings: Mappin
             continue
         # An extra cell shifts its neighbours, so it must not pass as one that the header leaves unnamed.
         extra = {"": "extra"} if any(row[len(header) :]) else {}
-        body.append((line, extra | {c: cell for (c, _), cell in zip(header, row, strict=False) if c and cell}))
+        body.append(
+            (line, extra | {c: cell for (c, _), cell in zip(header, row, strict=False) if c and cell})
+        )
     title = " ".join(" ".join(row) for _, row in rows[:at])
-    return Table(path, {column: unit for column, unit in header if column}, [row for row in body if row[1]], title)
+    return Table(
+        path, {column: unit for column, unit in header if column}, [row for row in body if row[1]], title
+    )
 
 
 def _by_position(path: str, rows: list[tuple[int, list[str]]], columns: list[str]) -> Table | None:
@@ -135,7 +143,9 @@ def _best(path: str, tables: Iterable[Table | None], merit: Callable[[Table], An
         raise SfdiError(f"{path}: no header row was found. Name the columns {expected}.")
     for line, row in table.rows:
         if "" in row:
-            raise SfdiError(f"{path}, line {line}: more cells than the header has. Quote cells that hold the separator.")
+            raise SfdiError(
+                f"{path}, line {line}: more cells than the header has. Quote cells that hold the separator."
+            )
     return table
 
 
@@ -145,12 +155,19 @@ def read_text_table(path: str, spellings: Mapping[str, str]) -> Table:
     return _best(path, tables, lambda table: len(table.units), ", ".join(spellings))
 
 
-def read_number_table(path: str, spellings: Mapping[str, str], required: int) -> tuple[Table, dict[str, list[float]]]:
+def read_number_table(
+    path: str, spellings: Mapping[str, str], required: int
+) -> tuple[Table, dict[str, list[float]]]:
     """A table of numbers, and its columns. Without a header they are taken in the order of `spellings`."""
     names = list(spellings)
     readings = map(_trimmed, _readings(path, numeric=True))
     tables = (_with_header(path, rows, spellings) or _by_position(path, rows, names) for rows in readings)
-    table = _best(path, tables, lambda t: sum(_is_number(c) for _, row in t.rows for c in row.values()), ", ".join(names))
+    table = _best(
+        path,
+        tables,
+        lambda t: sum(_is_number(c) for _, row in t.rows for c in row.values()),
+        ", ".join(names),
+    )
     if missing := [name for name in names[:required] if name not in table.units]:
         raise SfdiError(f"{path} has no column {missing[0]!r}. Add it, or name it so.")
     rows = table.rows
@@ -165,6 +182,8 @@ def read_number_table(path: str, spellings: Mapping[str, str], required: int) ->
     for line, row in rows:
         for name, values in columns.items():
             if not _is_number(row.get(name, "")):
-                raise SfdiError(f"{path}, line {line}: {name} is {row.get(name, '')!r}, not a number. Correct it.")
+                raise SfdiError(
+                    f"{path}, line {line}: {name} is {row.get(name, '')!r}, not a number. Correct it."
+                )
             values.append(parse_number(row[name]))
     return table, columns

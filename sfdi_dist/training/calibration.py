@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize, special
 
-from sfdi_dist.evaluation.metrics import balanced_weights, patch_scores
+from sfdi_dist.evaluation.metrics import balanced_weights, patch_scores, sensitive_threshold
 from sfdi_dist.inference.model import Model
 from sfdi_dist.networks.family import Family
 from sfdi_dist.networks.gan import gaussian_fit
@@ -13,7 +13,6 @@ from sfdi_dist.training.augmentation import augmented_batch
 from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.pool import Pool
 
-SENSITIVITY = 0.95
 _FAMILIAR_SHARE = 0.99  # of the validation patients' patches
 _BATCH = 128
 
@@ -35,7 +34,10 @@ def familiarity(family: Family, pool: Pool, plan: Plan) -> dict[str, np.ndarray]
         strength = plan.settings.augmentation.model_copy(update={"straddle": straddle})
         codes, labels = encoded_batches(family, pool, strength, rng, count)
         fits += [gaussian_fit(codes[labels == label]) for label in np.unique(labels)]
-    return {"mean": np.stack([mean for mean, _ in fits]), "whitening": np.stack([np.linalg.inv(root) for _, root in fits])}
+    return {
+        "mean": np.stack([mean for mean, _ in fits]),
+        "whitening": np.stack([np.linalg.inv(root) for _, root in fits]),
+    }
 
 
 def _temperature(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -59,14 +61,19 @@ def calibrated(model: Model, training: tuple[np.ndarray, np.ndarray], validation
         return special.softmax(logits / temperature, axis=1)
 
     malignant = model.card.malignant
-    risks = probabilities(logits)[:, malignant].sum(axis=1)[malignant[labels]]
-    threshold = float(np.clip(np.quantile(risks, 1 - SENSITIVITY, method="lower"), 1e-4, 1 - 1e-4))
-    scored = {"training": (model.family.apply(model.family.classifier, training[0]), training[1]), "validation": (logits, labels)}
+    threshold = sensitive_threshold(labels, probabilities(logits), malignant)
+    scored = {
+        "training": (model.family.apply(model.family.classifier, training[0]), training[1]),
+        "validation": (logits, labels),
+    }
     return model.card.model_copy(
         update={
             "temperature": temperature,
             "threshold": threshold,
             "unfamiliar_from": float(np.quantile(model.strangeness(codes), _FAMILIAR_SHARE)),
-            "scores": {who: patch_scores(truth, probabilities(own), malignant, threshold) for who, (own, truth) in scored.items()},
+            "scores": {
+                who: patch_scores(truth, probabilities(own), malignant, threshold)
+                for who, (own, truth) in scored.items()
+            },
         }
     )

@@ -42,14 +42,20 @@ class Team:
 def _optimiser(turn: Turn, schedule: Schedule) -> keras.optimizers.Optimizer:
     warmup = schedule.steps // 20
     rate = keras.optimizers.schedules.CosineDecay(
-        schedule.learning_rate / 10, schedule.steps - warmup, 0.01, warmup_target=schedule.learning_rate, warmup_steps=warmup or 1
+        schedule.learning_rate / 10,
+        schedule.steps - warmup,
+        0.01,
+        warmup_target=schedule.learning_rate,
+        warmup_steps=warmup or 1,
     )
     optimiser = keras.optimizers.Adam(rate, beta_1=turn.momentum, beta_2=0.99)
     optimiser.build([variable for network in turn.networks for variable in network.trainable_variables])
     return optimiser
 
 
-def compile_step(turns: list[Turn], schedule: Schedule, strategy: Any, *, xla: bool = False) -> tuple[Callable[..., Any], list[Any]]:
+def compile_step(
+    turns: list[Turn], schedule: Schedule, strategy: Any, *, xla: bool = False
+) -> tuple[Callable[..., Any], list[Any]]:
     """A function from (seed, *batch) to the loss terms, and every variable that it changes."""
     with strategy.scope():
         optimisers = [_optimiser(turn, schedule) for turn in turns]
@@ -62,7 +68,9 @@ def compile_step(turns: list[Turn], schedule: Schedule, strategy: Any, *, xla: b
                 tape.watch([variable.value for variable in variables])
                 own = turn.loss(*batch)
                 loss = tf.add_n(list(own.values())) / strategy.num_replicas_in_sync  # gradients are summed
-            optimiser.apply_gradients(zip(tape.gradient(loss, [v.value for v in variables]), variables, strict=True))
+            optimiser.apply_gradients(
+                zip(tape.gradient(loss, [v.value for v in variables]), variables, strict=True)
+            )
             terms.update(own)
         return terms
 
@@ -96,7 +104,10 @@ def fit(
     stage, own_name = name.split("-")[0], name if mirrored else f"{name}-{team.rank}-of-{team.size}"
     done, curves = 0, dict[str, list[Any]]()
     if saved := team.restore(own_name):
-        done, curves = int(saved["step"]), {key: list(saved[key]) for key in saved if key.startswith("curve.")}
+        done, curves = (
+            int(saved["step"]),
+            {key: list(saved[key]) for key in saved if key.startswith("curve.")},
+        )
         for index, variable in enumerate(state):
             variable.assign(saved[f"state.{index}"])
 
@@ -109,7 +120,11 @@ def fit(
         return {key: np.array(curve, np.float32) for key, curve in curves.items()}
 
     def snapshot() -> Arrays:
-        return {"step": np.array(done), **curve_arrays(), **{f"state.{k}": np.asarray(v) for k, v in enumerate(state)}}
+        return {
+            "step": np.array(done),
+            **curve_arrays(),
+            **{f"state.{k}": np.asarray(v) for k, v in enumerate(state)},
+        }
 
     recent = []
     with ThreadPoolExecutor(1) as reader:
@@ -123,7 +138,9 @@ def fit(
                 for term in recent[0]:
                     value = np.mean([terms[term].numpy() for terms in recent])
                     if not np.isfinite(value):
-                        raise SfdiError(f"The {stage}'s {term} loss diverged at step {done}. Lower its `learning_rate`.")
+                        raise SfdiError(
+                            f"The {stage}'s {term} loss diverged at step {done}. Lower its `learning_rate`."
+                        )
                     curves.setdefault(f"curve.{term}", []).append((done, value))
                 recent.clear()
                 team.announce(stage, done, schedule.steps)

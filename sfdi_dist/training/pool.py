@@ -24,7 +24,9 @@ def balanced_chances(groups: Sequence[Group]) -> np.ndarray:
     for group in groups:
         rows[group.label, group.patient] += group.rows
     patients = Counter(label for label, _ in rows)
-    chances = np.array([group.rows / rows[group.label, group.patient] / patients[group.label] for group in groups])
+    chances = np.array(
+        [group.rows / rows[group.label, group.patient] / patients[group.label] for group in groups]
+    )
     return chances / chances.sum()
 
 
@@ -46,13 +48,17 @@ def measure_normalisation(groups: Sequence[Group], instrument: Instrument) -> No
     pixels = pixels[(pixels[:, instrument.lowest_channels] > 0).all(axis=1)]
     logs = np.log(np.maximum(pixels, 0) + LOG_OFFSET)
     darkest = backdrop_level(np.median(pixels[:, instrument.lowest_channels].max(axis=1)))
-    return Normalisation(mean=logs.mean(axis=0).tolist(), spread=np.maximum(logs.std(axis=0), 0.02).tolist(), darkest=darkest)
+    return Normalisation(
+        mean=logs.mean(axis=0).tolist(), spread=np.maximum(logs.std(axis=0), 0.02).tolist(), darkest=darkest
+    )
 
 
 class Pool:
     """Standardised patches in slots of one row group each."""
 
-    def __init__(self, groups: Sequence[Group], standardiser: Standardiser, megabytes: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, groups: Sequence[Group], standardiser: Standardiser, megabytes: float, rng: np.random.Generator
+    ) -> None:
         channels = standardiser.mean.size
         self._all, self._standardiser = groups, standardiser
         self.slots = _some(groups, int(megabytes * 2**20 / (4 * ROW_GROUP * PATCH**2 * channels)), rng)
@@ -61,7 +67,10 @@ class Pool:
         for slot, group in enumerate(self.slots):
             self._load(slot, group)
         self._index()
-        self._overall, self._labels_overall = balanced_chances(groups), np.array([group.label for group in groups])
+        self._overall, self._labels_overall = (
+            balanced_chances(groups),
+            np.array([group.label for group in groups]),
+        )
         self._drawn = 0
 
     def _load(self, slot: int, group: Group) -> None:
@@ -73,9 +82,14 @@ class Pool:
         self._chances = balanced_chances(self.slots)
         self._cumulative = np.cumsum(self._chances)
         self._rows, self._labels = np.array([(group.rows, group.label) for group in self.slots], np.int32).T
-        _, patient, counts = np.unique([group.patient for group in self.slots], return_inverse=True, return_counts=True)
+        _, patient, counts = np.unique(
+            [group.patient for group in self.slots], return_inverse=True, return_counts=True
+        )
         self._by_patient = np.argsort(patient, kind="stable")
-        self._first_of_patient, self._count_of_patient = (np.cumsum(counts) - counts)[patient], counts[patient]
+        self._first_of_patient, self._count_of_patient = (
+            (np.cumsum(counts) - counts)[patient],
+            counts[patient],
+        )
 
     def stream(self, drawn: int, rng: np.random.Generator) -> None:
         """Where the shards do not all fit, replace slots at the pace at which patches are drawn."""
@@ -95,7 +109,9 @@ class Pool:
     def neighbours(self, places: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """For each patch, another of the same patient."""
         slots = places[:, 0]
-        return self._within(self._by_patient[self._first_of_patient[slots] + rng.integers(self._count_of_patient[slots])], rng)
+        return self._within(
+            self._by_patient[self._first_of_patient[slots] + rng.integers(self._count_of_patient[slots])], rng
+        )
 
     def _within(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.stack([slots, rng.integers(self._rows[slots])], axis=1)

@@ -1,7 +1,7 @@
 """The stages of training, in order, on one worker of a team."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -22,13 +22,15 @@ from sfdi_dist.training.loop import Arrays, Batches, Team, fit
 from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.pool import Pool, measure_normalisation
 
-TURNS_ONLY = Augmentation(gain=0, channel_gain=0, contrast=0, straddle=0)
+TURNS_ONLY = Augmentation(gain=0, channel_gain=0, contrast=0, zoom=0, straddle=0)
 _SYNTHETIC_PER_CLASS = 1024
 
 
 def _precision(wanted: bool | None) -> str:
     if wanted is None:
-        details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.list_physical_devices("GPU")]
+        details = [
+            tf.config.experimental.get_device_details(gpu) for gpu in tf.config.list_physical_devices("GPU")
+        ]
         wanted = bool(details) and all(detail.get("compute_capability", (0,))[0] >= 8 for detail in details)
     return "mixed_bfloat16" if wanted else "float32"  # bfloat16 needs no loss scaling
 
@@ -63,7 +65,9 @@ class Trainer:
 
     def _stored(self, network: str) -> Arrays | None:
         """A network's weights from the last finished stage that holds it."""
-        stages = [stage for stage, names in STAGE_NETWORKS.items() if network in names and stage in self._finished]
+        stages = [
+            stage for stage, names in STAGE_NETWORKS.items() if network in names and stage in self._finished
+        ]
         arrays = files.read_arrays(f"{self.folder}/{self._files[stages[-1]]}") if stages else {}
         return arrays if f"{network}.0" in arrays else None
 
@@ -109,25 +113,53 @@ class Trainer:
             self._finished |= {name for name in self._files if name.split("-")[0] == kind}
             self.team.wait()
 
+    @cached_property
+    def validation(self) -> Pool:
+        groups, rng = (
+            self.plan.groups_of(self.plan.split.validation),
+            np.random.default_rng(self.settings.seed),
+        )
+        return Pool(groups, self.standardiser, self.settings.training.pool_mb / 2, rng)
+
     def model(self) -> Model:
         """The trained model, calibrated on the validation patients."""
-        groups, rng = self.plan.groups_of(self.plan.split.validation), np.random.default_rng(self.settings.seed)
-        validation = Pool(groups, self.standardiser, self.settings.training.pool_mb / 2, rng)
-        card = calibration.calibrated(Model(self.card(), self.folder, self.family), self.codes[:2], validation)
+        card = calibration.calibrated(
+            Model(self.card(), self.folder, self.family), self.codes[:2], self.validation
+        )
         return Model(card, self.folder, self.family)
 
-    def _fit(self, stage: str, turns: list[Turn], batches: Batches, schedule: Schedule, **options: Any) -> Arrays:
+    def _fit(
+        self, stage: str, turns: list[Turn], batches: Batches, schedule: Schedule, **options: Any
+    ) -> Arrays:
         name, every = self._files[stage].removesuffix(".npz"), self.settings.training.checkpoint_every
-        return fit(name, turns, batches, schedule, self.team, seed=self.settings.seed, checkpoint_every=every, **options)
+        return fit(
+            name,
+            turns,
+            batches,
+            schedule,
+            self.team,
+            seed=self.settings.seed,
+            checkpoint_every=every,
+            **options,
+        )
 
     def _mirrored(
-        self, stage: str, objective: Callable[[Family], list[Turn]], batches: Batches, schedule: Schedule, **options: Any
+        self,
+        stage: str,
+        objective: Callable[[Family], list[Turn]],
+        batches: Batches,
+        schedule: Schedule,
+        **options: Any,
     ) -> dict[str, Arrays]:
         with self.team.strategy.scope():
             turns = objective(self.family)
         curves = self._fit(stage, turns, batches, schedule, **options)
         # An untrained classifier must not be stored as if it were one.
-        names = [n for n in STAGE_NETWORKS[stage] if n != "classifier" or stage == "classifier" or self.family.is_shared]
+        names = [
+            n
+            for n in STAGE_NETWORKS[stage]
+            if n != "classifier" or stage == "classifier" or self.family.is_shared
+        ]
         return {stage: curves | weights_of({name: getattr(self.family, name) for name in names})}
 
     def _patches(self, strength: Augmentation) -> Batches:
@@ -141,7 +173,9 @@ class Trainer:
 
     def _autoencoder(self) -> dict[str, Arrays]:
         objective = objectives.shared_autoencoder if self.family.is_shared else objectives.autoencoder
-        return self._mirrored("autoencoder", objective, self._patches(self.settings.augmentation), self.settings.autoencoder)
+        return self._mirrored(
+            "autoencoder", objective, self._patches(self.settings.augmentation), self.settings.autoencoder
+        )
 
     def _texture(self) -> dict[str, Arrays]:
         return self._mirrored("texture", objectives.texture, self._patches(TURNS_ONLY), self.settings.texture)
@@ -164,28 +198,45 @@ class Trainer:
         curves = self._fit(f"gan-{trained[0]}", turns, batches, sizes, mirrored=False)
         stacked = weights_of({"generator": generators})
         return {
-            f"gan-{label}": curves | {"mean": mean, "root": root} | {key: w[k : k + 1] for key, w in stacked.items()}
+            f"gan-{label}": curves
+            | {"mean": mean, "root": root}
+            | {key: w[k : k + 1] for key, w in stacked.items()}
             for k, (label, (mean, root)) in enumerate(zip(own, fits, strict=False))
         }
 
     def _classifier(self) -> dict[str, Arrays]:
         """On the frozen latent. Synthetic patches are drawn by this run's own GANs, so none carries a held-out patient."""
         codes, labels, chances = self.codes
-        rng, strength = np.random.default_rng([self.settings.seed, self.team.rank]), self.settings.augmentation
+        rng, strength = (
+            np.random.default_rng([self.settings.seed, self.team.rank]),
+            self.settings.augmentation,
+        )
         if strength != TURNS_ONLY:
             codes, labels = calibration.encoded_batches(self.family, self.pool, strength, rng, 2 * len(codes))
             chances = np.full(len(codes), 1 / len(codes))
         if share := self.settings.training.synthetic_share:
             model, trained = Model(self.card(), self.folder, self.family), self.plan.trained_classes
-            drawn = [self.family.encode(_padded(self.family.draw(model.draw_codes(k, _SYNTHETIC_PER_CLASS, rng), rng))) for k in trained]
+            drawn = [
+                self.family.encode(
+                    _padded(self.family.draw(model.draw_codes(k, _SYNTHETIC_PER_CLASS, rng), rng))
+                )
+                for k in trained
+            ]
             codes, count = np.concatenate([codes, *drawn]), len(trained) * _SYNTHETIC_PER_CLASS
             labels = np.concatenate([labels, np.repeat(np.int32(trained), _SYNTHETIC_PER_CLASS)])
             chances = np.concatenate([(1 - share) * chances, np.full(count, share / count)])
-        return self._mirrored("classifier", objectives.classifier, _resampled((codes, labels), chances), self.settings.classifier)
+        return self._mirrored(
+            "classifier",
+            objectives.classifier,
+            _resampled((codes, labels), chances),
+            self.settings.classifier,
+        )
 
     def _embedding(self) -> dict[str, Arrays]:
         codes, labels, chances = self.codes
-        return self._mirrored("embedding", objectives.embedding, _resampled((codes, labels), chances), self.settings.embedding)
+        return self._mirrored(
+            "embedding", objectives.embedding, _resampled((codes, labels), chances), self.settings.embedding
+        )
 
     def _properties(self) -> dict[str, Arrays]:
         problem, sizes = self.plan.provenance.problem, self.settings.properties
@@ -204,7 +255,11 @@ class Trainer:
         return {"properties": curves | weights_of({"properties": network})}
 
     def _familiarity(self) -> dict[str, Arrays]:
-        return {"familiarity": calibration.familiarity(self.family, self.pool, self.plan)} if self.team.rank == 0 else {}
+        return (
+            {"familiarity": calibration.familiarity(self.family, self.pool, self.plan)}
+            if self.team.rank == 0
+            else {}
+        )
 
 
 def _padded(patches: np.ndarray) -> np.ndarray:

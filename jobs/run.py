@@ -1,0 +1,8 @@
+"""`sfdi run` as an entry point for `ray job submit`."""
+
+import sys
+
+from sfdi_dist.cli import main
+
+if __name__ == "__main__":
+    main(["run", *sys.argv[1:]])

@@ -1,0 +1,3 @@
+from sfdi_dist.cli import main
+
+main()

@@ -1,0 +1,142 @@
+"""`sfdi train`: one Ray Train run takes every network through the training loop."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sfdi_dist.errors import SfdiError
+from sfdi_dist.report.run import CAPTIONS
+from sfdi_dist.settings import PATCH, Settings
+from sfdi_dist.stages import console
+from sfdi_dist.stages.cluster import RETRIES, Capacity, Needs, explain
+from sfdi_dist.stages.output import Output
+from sfdi_dist.storage import files
+from sfdi_dist.storage.model_folder import ModelCard
+from sfdi_dist.training.plan import Plan, ingested
+
+WRITES = "model", "figures", "checkpoints"
+PROGRESS = "checkpoints/progress.json"
+MODEL_FIGURES = {f"{name}.jpg" for name in CAPTIONS if name != "evaluation"}
+_WEIGHTS = re.compile(r"[a-z]+(-\d+)?-[0-9a-f]{16}\.npz")
+_MOST_GPUS, _MOST_CPUS = 4, 8  # past these, a batch of the presets' size is spread too thin
+_MEMORY = {"shared": 1 << 30, "perceptron": 1 << 30, "dense-convolutional": 2 << 30}
+
+
+def worker_needs(plan: Plan, capacity: Capacity, workers: int) -> Needs:
+    """As many cores for each worker as leave room for them all."""
+    sizes, channels = plan.settings.autoencoder, plan.provenance.instrument.channels
+    patches = min(
+        sum(group.rows for group in plan.groups) * PATCH**2 * channels * 4,
+        int(1.5 * plan.settings.training.pool_mb) << 20,
+    )
+    weights = (
+        (sizes.kind == "dense-convolutional") * sizes.maps * sizes.projection * 400_000
+    )  # with gradients and moments
+    gpus, memory = capacity.gpus_for(plan.settings.gpus), _MEMORY[sizes.kind] + patches + weights
+    choices = (Needs(cpus, gpus, memory) for cpus in range(_MOST_CPUS, 0, -1))
+    return next((needs for needs in choices if capacity.room_for(needs) >= workers), Needs(1, gpus, memory))
+
+
+def _run_trainer(plan: Plan, out: str, needs: Needs, workers: int) -> None:
+    import pyarrow.fs
+    from ray import train
+    from ray.train.tensorflow import TensorflowTrainer
+
+    storage = f"{out}/checkpoints"
+    # Ray Train would otherwise reach S3 through a client of its own, with other settings.
+    remote = {"storage_filesystem": pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(files.filesystem(out)))}
+    run = train.RunConfig(
+        name=f"run-{files.fingerprint(plan.files(), workers)}",  # the same name resumes from its checkpoint
+        storage_path=storage.removeprefix("s3://"),
+        failure_config=train.FailureConfig(max_failures=RETRIES, controller_failure_limit=10),
+        checkpoint_config=train.CheckpointConfig(num_to_keep=2),
+        **(remote if files.is_remote(out) else {}),
+    )
+    scaling = train.ScalingConfig(
+        num_workers=workers, use_gpu=bool(needs.gpus), resources_per_worker=needs.resources()
+    )
+    config = {"plan": plan, "out": out, "cpus": needs.cpus}
+    try:
+        TensorflowTrainer(_worker, train_loop_config=config, scaling_config=scaling, run_config=run).fit()
+    except train.TrainingFailedError as error:
+        failures = list(getattr(error, "worker_failures", {}).values())
+        raise explain(
+            next((f for f in failures if isinstance(f, SfdiError)), failures[0] if failures else error)
+        ) from error
+
+
+def _worker(config: dict[str, Any]) -> None:
+    os.environ["OMP_NUM_THREADS"] = str(config["cpus"])
+    from sfdi_dist.stages.train_worker import train_worker
+
+    train_worker(config["plan"], config["out"])
+
+
+@contextmanager
+def _progress_shown(path: str) -> Iterator[None]:
+    """The workers may be on other machines, so they say how far they are through a file."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        with console.progress() as show:
+            last_look = False
+            while not last_look:
+                last_look = ended.wait(1)
+                with suppress(SfdiError):
+                    for stage, (step, steps) in files.read_json(path).items():
+                        show(stage, step, steps)
+
+    files.remove(path)
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
+
+
+def train(output: Output, settings: Settings) -> None:
+    out, earlier = output.folder, output.record.stages.get("train")
+    provenance, groups = ingested(output.record, out)
+    plan = Plan.of(provenance, settings, groups)
+    weights = {stage: plan.files()[stage] for stage in plan.wanted()}
+    fingerprint = files.fingerprint(weights["autoencoder"], weights.get("classifier"), provenance)
+    if earlier and earlier.fingerprint == fingerprint and output.is_whole(earlier):
+        if all(f"model/{name}" in earlier.files for name in weights.values()):
+            console.say("train: up to date")
+            return
+    with output.stage("train", plan.settings) as stage:
+        for label, name in enumerate(provenance.classes):
+            if label not in plan.trained_classes:
+                stage.warnings.append(f"No patch is labelled {name}, so the model will never call it.")
+                console.warn(stage.warnings[-1])
+        capacity = output.cluster(settings)
+        workers = (
+            settings.training.workers
+            or min(_MOST_GPUS, capacity.gpus_for(settings.gpus) * capacity.room_for(Needs(gpus=1)))
+            or 1
+        )
+        needs = worker_needs(plan, capacity, workers)
+        capacity.require(needs, workers, "Training")
+        with _progress_shown(f"{out}/{PROGRESS}"):
+            _run_trainer(plan, out, needs, workers)
+
+        card = ModelCard.read(f"{out}/model")
+        files.sweep(
+            f"{out}/model", lambda name: bool(_WEIGHTS.fullmatch(name)) and name not in card.weights.values()
+        )
+        files.remove_tree(f"{out}/checkpoints")
+        written = [f"model/{name}" for name in ("model.json", *card.weights.values())]
+        written += [f"figures/{name}" for name in files.children(f"{out}/figures") if name in MODEL_FIGURES]
+        stage.fingerprint, stage.files = fingerprint, {path: output.size(path) for path in written}
+        stage.summary = {"workers": workers, "cpus_each": needs.cpus, "gpus_each": needs.gpus}
+        scores = card.scores["validation"]
+        console.say(
+            f"train: on {len(card.split.validation)} {'simulated ' * provenance.simulated}validation patients, balanced error "
+            f"{scores['balanced_error']:.3f}"
+            + (f", malignant AUC {auc:.3f}" if (auc := scores["malignant_auc"]) else "")
+        )

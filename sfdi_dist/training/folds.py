@@ -1,0 +1,67 @@
+"""One fold of cross-validation. Everything that learns is fitted here, on the fold's own patients."""
+
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sfdi_dist.evaluation.metrics import sensitive_threshold
+from sfdi_dist.storage.shards import read_row_group
+from sfdi_dist.training.plan import Group, Plan
+
+CLASSICAL = "classical-logistic", "classical-trees"
+Predict = Callable[[np.ndarray], np.ndarray]
+
+
+def _over(groups: Sequence[Group], function: Predict) -> np.ndarray:
+    return np.concatenate([function(read_row_group(group.path, group.position)[0]) for group in groups])
+
+
+def _labels(groups: Sequence[Group]) -> np.ndarray:
+    return np.repeat([group.label for group in groups], [group.rows for group in groups])
+
+
+def _network(plan: Plan) -> tuple[Predict, float]:
+    from sfdi_dist.networks.family import share_the_machine
+    from sfdi_dist.training.loop import Team
+    from sfdi_dist.training.trainer import Trainer
+
+    share_the_machine()
+    with tempfile.TemporaryDirectory(prefix="sfdi-fold-") as folder:
+        trainer = Trainer(plan, folder, Team())
+        trainer.run()
+        model = trainer.model()
+    return model.predict_patches, model.card.threshold
+
+
+def _classical(plan: Plan, name: str) -> tuple[Predict, float]:
+    from sfdi_dist.evaluation.baseline import classical_classifiers, classical_features
+
+    provenance = plan.provenance
+    training, validation = plan.groups_of(plan.split.training), plan.groups_of(plan.split.validation)
+
+    def features(patches: np.ndarray) -> np.ndarray:
+        return classical_features(patches, len(provenance.instrument.frequencies_per_mm))
+
+    classifier = classical_classifiers(plan.settings.seed)[name.removeprefix("classical-")]
+    classifier.fit(_over(training, features), _labels(training))
+
+    def predict(patches: np.ndarray) -> np.ndarray:
+        return (
+            classifier.predict_proba(features(patches)) @ np.eye(len(provenance.classes))[classifier.classes_]
+        )
+
+    malignant = np.isin(provenance.classes, provenance.malignant)
+    return predict, sensitive_threshold(_labels(validation), _over(validation, predict), malignant)
+
+
+def run_fold(plan: Plan, test: Sequence[Group], classical: str | None) -> dict[str, np.ndarray]:
+    started = time.perf_counter()
+    predict, threshold = _classical(plan, classical) if classical else _network(plan)
+    seconds = time.perf_counter() - started
+    return {
+        "probabilities": _over(test, predict),
+        "threshold": np.array(threshold),
+        "seconds": np.array(seconds),
+    }

@@ -1,0 +1,258 @@
+"""A Ray cluster on loopback whose real autoscaler adds nodes from nothing, and SeaweedFS's S3 server behind a proxy that can fail."""
+
+import http.client
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import s3fs
+
+from tests.helpers import ROOT, free_port, is_listening, running, wait_for
+
+RAY = Path(sys.executable).with_name("ray")
+
+
+class Proxy(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if status := self.server.failure(self.command, self.path):
+            self.server.failures += 1
+            headers, content = [("Content-Length", "0")], b""
+        else:
+            upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
+            upstream.request(
+                self.command,
+                self.path,
+                body,
+                {key: value for key, value in self.headers.items() if key != "Expect"},
+            )
+            response = upstream.getresponse()
+            status, content = response.status, response.read()
+            headers = [
+                pair
+                for pair in response.getheaders()
+                if pair[0] not in ("Transfer-Encoding", "Content-Length")
+            ]
+            headers.append(("Content-Length", response.getheader("Content-Length", len(content))))
+            upstream.close()
+        with suppress(ConnectionError):  # its client may have been killed
+            self.send_response_only(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(content)
+
+    do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = relay
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="session")
+def s3(cohort, tmp_path_factory):
+    """A filesystem whose bucket `lab` holds the simulated study. Set `s3.proxy.failure` to fail requests."""
+    assert shutil.which("weed"), "these tests need SeaweedFS (conda-forge's `seaweedfs`) on PATH"
+    folder, ports = (
+        tmp_path_factory.mktemp("seaweed"),
+        {name: free_port() for name in ("master", "volume", "filer", "s3")},
+    )
+    command = [
+        "weed",
+        "server",
+        f"-dir={folder}",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-s3",
+        "-s3.ip.bind=127.0.0.1",
+        "-s3.port.iceberg=0",
+    ]
+    command += [
+        "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=1024",
+        "-volume.max=30",
+        "-volume.minFreeSpace=0",
+    ]
+    command += [
+        option
+        for name, port in ports.items()
+        for option in (f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}")
+    ]
+    proxy = ThreadingHTTPServer(("127.0.0.1", int(os.environ["AWS_ENDPOINT_URL"].rsplit(":", 1)[1])), Proxy)
+    proxy.upstream, proxy.failure, proxy.failures, proxy.handle_error = (
+        ports["s3"],
+        lambda *_: None,
+        0,
+        lambda *_: None,
+    )
+    with running(command, folder / "log"), proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        wait_for(lambda: is_listening(ports["s3"]))
+        filesystem = s3fs.S3FileSystem(use_listings_cache=False)
+        filesystem.mkdir("lab")
+        filesystem.put(f"{cohort.parent}/", "lab/study/", recursive=True)
+        filesystem.proxy = proxy
+        yield filesystem
+        proxy.shutdown()
+
+
+class Cluster:
+    def __init__(self, head, port, dashboard, env):
+        self.head, self.address, self.url = (
+            psutil.Process(head.pid),
+            f"127.0.0.1:{port}",
+            f"http://127.0.0.1:{dashboard}",
+        )
+        self.env = env | {"PATH": f"{RAY.parent}{os.pathsep}{os.environ['PATH']}"}
+        self.api = httpx.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {env['RAY_AUTH_TOKEN']}"},
+            trust_env=False,
+            timeout=60,
+        )
+
+    def listed(self, what):
+        return self.api.get(f"/api/v0/{what}", params={"limit": 1000, "detail": True}).json()["data"][
+            "result"
+        ]["result"]
+
+    def workers(self):
+        return [
+            node for node in self.listed("nodes") if node["state"] == "ALIVE" and not node["is_head_node"]
+        ]
+
+    def processes(self, title):
+        """Those of this cluster whose command line has these words."""
+        found = []
+        for process in self.head.children(recursive=True):
+            with suppress(psutil.Error):
+                found += [process] * (title in " ".join(process.cmdline()[:1]))
+        return found
+
+    def submit(self, command):
+        """Start a shell command that submits a job."""
+        env = os.environ | self.env | {"RAY_API_SERVER_ADDRESS": self.url}
+        return subprocess.Popen(
+            command,
+            shell=True,
+            cwd=ROOT,
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+
+@pytest.fixture(scope="session")
+def cluster(s3, tmp_path_factory):
+    home, port, dashboard = tmp_path_factory.mktemp("head"), free_port(), free_port()
+    (home / "ray_bootstrap_config.yaml").write_text(
+        "provider: {type: local}\n"
+    )  # or the head asks cloud metadata addresses
+    head_id, store = "f" * 56, {"object_store_memory": 100 << 20}
+    config = {
+        "cluster_name": "test",
+        "max_workers": 4,
+        "idle_timeout_minutes": 0.25,
+        "provider": {
+            "type": "fake_multinode",
+            "gcs_address": f"127.0.0.1:{port}",
+            "head_node_id": head_id,
+            **dict.fromkeys(
+                [
+                    "use_node_id_as_ip",
+                    "disable_node_updaters",
+                    "disable_launch_config_check",
+                    "launch_multiple",
+                ],
+                True,
+            ),
+        },
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "cpu": {
+                "resources": {"CPU": 1, "memory": 4 << 30, **store},
+                "node_config": {},
+                "min_workers": 0,
+                "max_workers": 2,
+            },
+            "gpu": {
+                "resources": {"CPU": 1, "GPU": 1, "memory": 4 << 30, **store},
+                "node_config": {},
+                "min_workers": 0,
+                "max_workers": 2,
+            },
+        },
+        "auth": {},
+        "file_mounts": {},
+        **{
+            f"{kind}_commands": []
+            for kind in (
+                "initialization",
+                "setup",
+                "head_setup",
+                "worker_setup",
+                "head_start_ray",
+                "worker_start_ray",
+            )
+        },
+    }
+    (home / "autoscaler.json").write_text(json.dumps(config))
+    env = {
+        "HOME": str(home),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(16),
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+        "SFDI_TOKEN": secrets.token_hex(16),
+    }
+    fake = {
+        "RAY_FAKE_CLUSTER": "1",
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        "RAY_enable_autoscaler_v2": "1",
+        "RAY_CLOUD_INSTANCE_ID": head_id,
+        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head_id,
+    }
+    with tempfile.TemporaryDirectory(
+        prefix="ray", ignore_cleanup_errors=True
+    ) as sessions:  # short, as sockets' paths must be
+        command = [
+            RAY,
+            "start",
+            "--head",
+            "--block",
+            "--num-cpus=0",
+            f"--port={port}",
+            f"--dashboard-port={dashboard}",
+            "--dashboard-host=127.0.0.1",
+        ]
+        command += [
+            f"--autoscaling-config={home}/autoscaler.json",
+            f"--temp-dir={sessions}",
+            f"--object-store-memory={200 << 20}",
+        ]
+        command += [
+            f"--dashboard-agent-listen-port={free_port()}",
+            f"--ray-client-server-port={free_port()}",
+            "--min-worker-port=0",
+            "--max-worker-port=0",
+        ]
+        with running(command, home / "log", env | fake) as head:
+            wait_for(lambda: head.poll() is not None or is_listening(dashboard))
+            assert head.poll() is None, (home / "log").read_text()
+            yield Cluster(head, port, dashboard, env | {"RAY_TMPDIR": sessions})

@@ -1,0 +1,120 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared" / "data"
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="other people's data, in ../shared/data, is absent"
+)
+SFDI = [sys.executable, "-m", "sfdi_dist"]
+
+# Long enough to learn something, short enough for a test.
+BRIEF = {
+    "patches_per_class": 40,
+    "autoencoder": {"steps": 500, "batch": 32, "maps": 16},
+    "texture": {"steps": 20, "batch": 8},
+    "gan": {"steps": 20},
+    "embedding": {"steps": 20},
+    "properties": {"steps": 800, "layers": 3, "units": 48, "learning_rate": 0.005},
+    "training": {"checkpoint_every": 100},
+}
+BRIEFEST = BRIEF | {
+    "autoencoder": {"steps": 60, "batch": 16, "maps": 8},
+    "training": {"stages": ["autoencoder"], "checkpoint_every": 20},
+}
+
+
+def sfdi(*arguments, status=0, env=None):
+    """Run the command as a user would, and return all that it printed."""
+    done = subprocess.run(
+        [*SFDI, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+        timeout=900,
+    )
+    printed = done.stdout + done.stderr
+    assert done.returncode == status, printed
+    assert "Traceback" not in printed, printed
+    return printed
+
+
+def write_yaml(path, content):
+    path.write_text(yaml.safe_dump(content, allow_unicode=True), encoding="utf-8")
+    return path
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def variant_of(study, folder, samples, **changes):
+    """A study in `folder` with the simulated study's instrument, and other samples."""
+    fields = yaml.safe_load(study.read_text())
+    for key in ("images", "properties"):
+        fields["references"]["phantom"][key] = str(study.parent / fields["references"]["phantom"][key])
+    return write_yaml(folder / "study.yaml", fields | {"samples": samples} | changes)
+
+
+def simulated_sample(study, index, **changes):
+    name = f"sim0-{index + 1:03}"
+    files = {
+        kind: str(study.parent / folder / f"{name}.tif")
+        for kind, folder in (("images", "scans"), ("labels", "labels"))
+    }
+    return {
+        "sample": name,
+        "patient": f"patient-{name}",
+        "exposure_ms": 20 + 2 * (index % 3),
+        **files,
+    } | changes
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=120, every=0.1):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(every)
+    return result
+
+
+def kill_tree(pid):
+    """End a process that a test started, and its descendants."""
+    with suppress(psutil.NoSuchProcess):
+        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+@contextmanager
+def running(command, log, env=None):
+    with open(log, "ab") as file:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=file, stderr=file, env=os.environ | (env or {})
+        )
+    try:
+        yield process
+    finally:
+        kill_tree(process.pid)
+        process.wait()
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,110 @@
+import errno
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sfdi_dist import SfdiError
+from sfdi_dist.storage import files, lock
+from sfdi_dist.storage.images import write_ome_tiff
+from sfdi_dist.storage.record import RunRecord
+from sfdi_dist.storage.shards import read_row_group, write_shard
+
+
+@pytest.fixture(params=["local", "s3"])
+def folder(request, tmp_path):
+    if request.param == "local":
+        return str(tmp_path)
+    request.getfixturevalue("moto")
+    return f"s3://lab/{tmp_path.name}"
+
+
+def test_a_file_appears_whole_or_not_at_all(folder):
+    files.write_bytes(f"{folder}/a[1]", b"old")
+    with (
+        pytest.raises(SfdiError, match=r"a\[1\]: cannot write it \(No space"),
+        files.writing(f"{folder}/a[1]") as file,
+    ):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert (files.children(folder), files.read_bytes(f"{folder}/a[1]")) == (["a[1]"], b"old")
+
+
+def test_a_stamp_changes_with_the_contents(folder):
+    stamps = set()
+    for content in (b"one", b"three"):
+        files.write_bytes(f"{folder}/a", content)
+        stamps.add(files.stamp(f"{folder}/a"))
+    assert len(stamps) == 2
+
+
+@given(st.lists(st.sampled_from(["a", "..", ".", "b c"]), max_size=5))
+def test_s3_paths_have_no_dots_left_to_climb_with(parts):
+    path = files.absolute("/".join([*parts, "x"]), "s3://bucket/1/2/3/4/5")
+    assert path.startswith("s3://bucket/") and not {".", ".."} & set(path.split("/"))
+
+
+def test_patches_survive_the_round_trip_even_from_a_moved_axis(folder, run):
+    patches, centres = (
+        np.moveaxis(np.random.default_rng(0).random((5, 3, 31, 31), np.float32), 1, -1),
+        np.arange(10).reshape(5, 2),
+    )
+    given = {"sample": "007", "patient": "p", "provenance": RunRecord.read(str(run)).provenance}
+    write_shard(
+        f"{folder}/a.parquet",
+        [("x", patches[:2], centres[:2]), ("y", patches[2:], centres[2:])],
+        patch_shape=(31, 31, 3),
+        **given,
+    )
+    np.testing.assert_equal(read_row_group(f"{folder}/a.parquet", 1), (patches[2:], centres[2:]))
+    with files.reading(f"{folder}/a.parquet") as file:
+        table = pq.read_table(file)
+    np.testing.assert_array_equal(table["patch"].combine_chunks().to_numpy_ndarray(), patches)
+    assert table.drop(["patch"]).to_pylist()[4] == {
+        "sample": "007",
+        "patient": "p",
+        "label": "y",
+        "y": 8,
+        "x": 9,
+        "synthetic": False,
+    }
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 6), (2, 3, 5, 6)])
+def test_ome_tiffs_carry_pixel_size_and_channel_names(tmp_path, shape):
+    image = np.random.default_rng(0).random(shape, np.float32)
+    write_ome_tiff(
+        f"{tmp_path}/a.ome.tif", image, channels=["<b>&", "Müller"], pixel_size_mm=0.125, note="a <note>"
+    )
+    with tifffile.TiffFile(tmp_path / "a.ome.tif") as tiff:
+        pixels = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]
+        np.testing.assert_array_equal(tiff.asarray(), image)
+    assert (pixels["PhysicalSizeX"], pixels["PhysicalSizeYUnit"]) == (125, "µm")
+    assert [channel["Name"] for channel in pixels["Channel"]] == ["<b>&", "Müller"]
+
+
+def test_one_writer_at_a_time_and_a_killed_one_blocks_nobody(folder, monkeypatch):
+    script = f"from sfdi_dist.storage.lock import exclusive\nwith exclusive({folder!r}): print(flush=True); input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
+        assert holder.stdout.readline()
+        with pytest.raises(lock.BusyError), lock.exclusive(folder):
+            pass
+        holder.kill()
+    monkeypatch.setattr(lock, "_ABANDONED_AFTER", 1)
+    for _ in range(2):
+        with lock.exclusive(folder) as confirm:
+            confirm()
+
+
+def test_a_holder_whose_lease_was_taken_over_finds_out(moto):
+    with lock.exclusive("s3://lab/taken") as confirm:
+        moto.pipe("lab/taken/.sfdi-lock/2", b"another run")
+        with pytest.raises(lock.BusyError):
+            confirm()

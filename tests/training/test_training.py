@@ -1,0 +1,138 @@
+from collections import Counter
+
+import keras
+import numpy as np
+import pytest
+
+from sfdi_dist import SfdiError
+from sfdi_dist.networks import objectives
+from sfdi_dist.networks.blocks import perceptron
+from sfdi_dist.settings import Augmentation, Schedule, resolve_settings
+from sfdi_dist.storage.record import RunRecord
+from sfdi_dist.training.augmentation import augmented_batch
+from sfdi_dist.training.loop import Team, fit
+from sfdi_dist.training.plan import Plan, ingested
+from sfdi_dist.training.pool import Pool
+from sfdi_dist.training.trainer import TURNS_ONLY, Trainer
+from tests.helpers import BRIEFEST
+
+
+@pytest.fixture
+def shards(run):
+    return ingested(RunRecord.read(str(run)), str(run))
+
+
+def test_a_small_pool_streams_all_the_shards_evenly_in_bounded_memory(shards, model):
+    groups, rng = shards[1], np.random.default_rng(0)
+    pool = Pool(groups * 20, model.standardiser, 20, rng)
+    assert pool.patches.nbytes <= 20 << 20
+    labels, patients = Counter(), set()
+    for _ in range(300):
+        pool.stream(128, rng)
+        places, drawn = pool.draw(128, rng)
+        labels.update(drawn.tolist())
+        patients.update(pool.slots[slot].patient for slot in places[:, 0])
+    assert patients == {group.patient for group in groups}
+    assert len(labels) == 5 and max(labels.values()) < 1.1 * min(labels.values())
+
+
+def test_patients_with_more_patches_are_drawn_no_more_often(shards, model):
+    first, *others = (group for group in shards[1] if group.label == 0)
+    other = next(group for group in others if group.patient != first.patient)
+    pool = Pool([first] * 9 + [other], model.standardiser, 100, np.random.default_rng(0))
+    assert np.mean(pool.draw(4000, np.random.default_rng(1))[0][:, 0] == 9) == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("straddle", [0, 0.99])
+def test_augmentation_keeps_the_labelled_pixel_at_the_centre(shards, model, straddle):
+    pool = Pool(shards[1][:6], model.standardiser, 100, np.random.default_rng(0))
+    strength = TURNS_ONLY.model_copy(update={"straddle": straddle})
+    patches, labels = augmented_batch(pool, strength, np.random.default_rng(1), 64)
+    places, expected = pool.draw(64, np.random.default_rng(1))
+    originals = pool.patches[*places.T]
+    np.testing.assert_array_equal(labels, expected)
+    np.testing.assert_array_equal(patches[:, 15, 15], originals[:, 15, 15])
+    only_turned = (np.sort(patches.reshape(64, -1)) == np.sort(originals.reshape(64, -1))).all(axis=1)
+    assert only_turned.all() if not straddle else only_turned.mean() < 0.2
+    assert np.isfinite(augmented_batch(pool, Augmentation(zoom=0.5), np.random.default_rng(1), 256)[0]).all()
+
+
+class Recorder(Team):
+    def __init__(self, saved=None):
+        super().__init__()
+        self.saved, self.steps = saved, []
+
+    def save(self, name, state):
+        self.saved = state()
+
+    def restore(self, name):
+        return self.saved
+
+    def announce(self, stage, step, steps):
+        self.steps.append(step)
+
+
+def fitted(team, seed, learning_rate=0.01):
+    keras.utils.set_random_seed(seed)
+    network = perceptron(2, 1, 8, 3)
+
+    def batches(rng, count):
+        return rng.random((count, 2), np.float32), rng.random((count, 3), np.float32)
+
+    curves = fit(
+        "test",
+        objectives.properties(network),
+        batches,
+        Schedule(steps=30, batch=4, learning_rate=learning_rate),
+        team,
+        seed=0,
+        checkpoint_every=20,
+    )
+    return network.get_weights(), curves
+
+
+def test_resuming_from_a_checkpoint_ends_where_an_undisturbed_run_does():
+    undisturbed = fitted(first := Recorder(), seed=0)
+    np.testing.assert_equal(fitted(second := Recorder(first.saved), seed=1), undisturbed)
+    assert second.steps[0] == 21
+
+
+def test_divergence_is_an_error_and_not_a_model():
+    with pytest.raises(SfdiError, match="diverged"):
+        fitted(Team(), seed=0, learning_rate=1e30)
+
+
+def test_a_stages_name_changes_with_what_shapes_it_and_nothing_else(shards):
+    def changed(groups=shards[1], **settings):
+        before, after = (
+            Plan.of(shards[0], resolve_settings(), shards[1]).files(),
+            Plan.of(shards[0], resolve_settings(settings), groups).files(),
+        )
+        return {stage.split("-")[0] for stage in after if before.get(stage) != after[stage]}
+
+    assert changed(maps={"bin": 2}, training={"workers": 2}) == set()
+    assert changed(gan={"steps": 5}) == {"gan"}
+    assert (
+        changed(shards[1][1:])
+        == changed(augmentation={"gain": 0.1})
+        == {"autoencoder", "texture", "gan", "embedding", "familiarity"}
+    )
+
+
+@pytest.mark.parametrize("preset", ["fast", "beta-vae"])
+def test_synthetic_patches_can_join_the_classifiers_batches_and_a_class_may_be_absent(
+    shards, tmp_path, preset
+):
+    settings = resolve_settings(
+        BRIEFEST, {"preset": preset, "classifier": {"steps": 30}, "training": {"synthetic_share": 0.3}}
+    )
+    trainer = Trainer(
+        Plan.of(shards[0], settings, [group for group in shards[1] if group.label != 1]),
+        str(tmp_path),
+        Team(),
+    )
+    trainer.run()
+    model = trainer.model()
+    assert {"classifier", "gan-0", "gan-4"} <= model.card.weights.keys() and "gan-1" not in model.card.weights
+    assert model.synthesize("carcinoma", 3).shape == (3, *[{"fast": 31, "beta-vae": 10}[preset]] * 2, 16)
+    assert not model.predict(np.full((4, 4, 9, 9), 0.3))[1].any()
