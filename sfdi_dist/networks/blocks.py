@@ -64,11 +64,15 @@ class ContrastConvolution(layers.Layer):
     Its kernels are learnt as sums of cosines, without the constant one. Tissue has far less power in fine detail
     than in coarse, so the finer cosines are amplified, by a power `emphasis` of their frequency. Otherwise the
     filters that find sharp edges would take most of the training to form.
+
+    With `mixtures`, all kernels read the same few weighted sums of the channels.
     """
 
-    def __init__(self, maps: int, size: int, stride: int = 1, *, gain: float, emphasis: float = 0) -> None:
+    def __init__(
+        self, maps: int, size: int, stride: int = 1, *, gain: float, emphasis: float = 0, mixtures: int = 0
+    ) -> None:
         super().__init__()
-        self.maps, self.size, self.stride = maps, size, stride
+        self.maps, self.size, self.stride, self.mixtures = maps, size, stride, mixtures
         cosines, frequency = (
             dct(np.eye(size), norm="ortho", axis=0),
             np.hypot(*np.indices((size, size))).ravel(),
@@ -78,10 +82,17 @@ class ContrastConvolution(layers.Layer):
         ].astype("float32")
 
     def build(self, shape: tuple[int, ...]) -> None:
-        start = keras.initializers.RandomNormal(stddev=(2 / shape[-1]) ** 0.5 / self.size)
-        self.amplitudes = self.add_weight(shape=(self.size**2 - 1, shape[-1] * self.maps), initializer=start)
+        normal, channels, width = keras.initializers.RandomNormal, shape[-1], self.mixtures or shape[-1]
+        start = normal(stddev=(2 / width) ** 0.5 / self.size)
+        self.amplitudes = self.add_weight(shape=(self.size**2 - 1, width * self.maps), initializer=start)
         self.bias = self.add_weight(shape=(self.maps,), initializer="zeros")
+        if self.mixtures:
+            self.mixing = self.add_weight(
+                shape=(channels, width), initializer=normal(1 / channels, 0.5 / channels)
+            )
 
     def call(self, inputs: Tensor) -> Tensor:
         kernel = ops.reshape(ops.matmul(self._basis, self.amplitudes), (self.size, self.size, -1, self.maps))
+        if self.mixtures:
+            kernel = ops.einsum("cm,yxmo->yxco", self.mixing, kernel)
         return ops.relu(ops.conv(inputs, kernel, strides=self.stride) + self.bias)

@@ -53,21 +53,26 @@ class Fringes:
         axis = -1 if along_x.sum() >= along_y.sum() else -2
         return cls(axis, along_x if axis == -1 else along_y, np.hypot(along_y, along_x))
 
-    def follow(self, fx: np.ndarray, span: int) -> bool:
-        """Whether the stripes get finer as `fx` rises, as far as `span` pixels can show."""
+    def follow(self, fx: np.ndarray, span: int, *, plainly: bool) -> bool:
+        """Whether the stripes get finer as `fx` rises, as far as `span` pixels can show.
+
+        Unless they must do so `plainly`, it is enough that they do not get coarser.
+        """
         order = np.argsort(fx)
         fx, pitch = fx[order], self.pitch[:, order]
         first = int(fx[0] == 0)
         # Stripes finer than two pixels alias, and say nothing about their order.
         resolved = fx * pitch[:, first].min() / fx[first] < 0.45
         slack = 0.15 * pitch + 0.5 / span
-        rising = (np.diff(pitch, axis=1) > -slack[:, :-1])[:, resolved[1:] | (fx[:-1] == 0)].all()
+        rising = (np.diff(pitch, axis=1) > (slack if plainly else -slack)[:, :-1] / (1 + plainly))[
+            :, resolved[1:] | (fx[:-1] == 0)
+        ].all()
         alike = (np.ptp(pitch, axis=0) < slack.max(axis=0))[resolved].all()
         return bool(rising and alike)
 
 
 def ripples(frames: np.ndarray, fringes: Fringes, fx: np.ndarray) -> np.ndarray:
-    """(wavelength, frequency, 3): an offset, motion and nonlinearity, each over the most that a good scan shows."""
+    """(wavelength, frequency, 4): an offset, uneven steps, nonlinearity and jitter. Good scans stay under 1."""
     sampled = lines(frames, fringes.axis)
     phasors, span = harmonic(sampled), sampled.shape[-1]
     level = np.nan_to_num(sampled[:, 0].mean(axis=1, dtype=np.float32))
@@ -85,7 +90,34 @@ def ripples(frames: np.ndarray, fringes: Fringes, fx: np.ndarray) -> np.ndarray:
         waves = np.exp((2j * np.pi * nearby[..., None] * np.arange(span)).astype(np.complex64))
         leak = np.abs(np.einsum("wfnp,wp->wfn", waves, weights.sum(axis=1))).max(axis=-1)
         scores.append(found / (power * _RIPPLE / 2 + 1.5 * leak + chance))
-    return np.stack(scores, axis=-1) * (fx > 0)[:, None]
+    jitter = [
+        _jitter(units[:, k], weights, cycles) for k, cycles in enumerate(np.median(fringes.cycles, axis=0))
+    ]
+    return np.stack([*scores, np.transpose(jitter)], axis=-1) * (fx > 0)[:, None]
+
+
+def _jitter(units: np.ndarray, weights: np.ndarray, cycles: float) -> np.ndarray:
+    """Texture that moved in one frame shakes the angle hardest twice in each period. Noise shakes it evenly.
+
+    Takes one frequency's (wavelength, line, pixel).
+    """
+    if cycles * units.shape[-1] < 4:
+        return np.zeros(len(units))
+    lag = max(1, round(0.5 / cycles))  # half a period on, the same error turns the angle the other way
+    ahead, behind, weights = (
+        units[..., lag:],
+        units[..., :-lag],
+        np.minimum(weights[..., lag:], weights[..., :-lag]),
+    )
+    steps = ahead * behind.conj()
+    usual = np.angle((steps * weights).sum(axis=(1, 2), keepdims=True))
+    shaking = np.abs((steps * np.exp(-1j * usual)).imag)
+    # Capped, or the few pixels at edges and glare would be all that counts.
+    shaking = np.minimum(shaking, 2 * (shaking * weights).sum(axis=(1, 2), keepdims=True)) ** 2
+    # Summed along the stripes first, so that one edge that runs with them counts once.
+    by_place = (shaking * weights * ahead * behind).sum(axis=1)
+    total, chance = np.abs(by_place.sum(axis=-1)), np.linalg.norm(by_place, axis=-1) + 1e-30
+    return np.minimum(total / (2.5 * chance), total / (_RIPPLE / 2) ** 2)
 
 
 def _raised(units: np.ndarray, power: int) -> np.ndarray:

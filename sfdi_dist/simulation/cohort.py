@@ -29,7 +29,7 @@ class Cohort:
         return f"sim{self.seed}-{index + 1:03}"
 
     def exposure_ms(self, index: int) -> float:
-        return NOMINAL_EXPOSURE_MS + 2 * (index % 3)
+        return (NOMINAL_EXPOSURE_MS + 2 * (index % 3)) * (4 if self._fault_of(index) == "saturation" else 1)
 
     def _fault_of(self, index: int | None) -> Fault | None:
         return self.fault if index == 0 or self.fault in ("order", "nonlinear") else None
@@ -97,7 +97,8 @@ class Cohort:
         yield "sample,patient,images,labels,exposure_ms\n"
         for index in range(self.patients):
             name = self.name(index)
-            yield f"{name},patient-{name},scans/{name}.tif,labels/{name}.tif,{self.exposure_ms(index):g}\n"
+            declared = self.exposure_ms(index) / (3 if self._fault_of(index) == "exposure" else 1)
+            yield f"{name},patient-{name},scans/{name}.tif,labels/{name}.tif,{declared:g}\n"
 
 
 def _tiff(array: np.ndarray) -> bytes:

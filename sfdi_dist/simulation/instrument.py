@@ -84,8 +84,7 @@ class VirtualInstrument:
             rd[..., *near] += 4 * np.exp(-((((rows - y) ** 2 + (columns - x) ** 2) / radius**2) ** 2))
         # The lamp drifts between the phantom's scan and this one.
         rd *= rng.normal(1, 0.01, (len(rd), 1, 1, 1)).astype(np.float32)
-        overexposure = {"saturation": 4, "exposure": 2.4}.get(fault or "", 1)
-        return self._expose(rng, rd, overexposure * exposure_ms / NOMINAL_EXPOSURE_MS, fault, shots=1)
+        return self._expose(rng, rd, exposure_ms / NOMINAL_EXPOSURE_MS, fault, shots=1)
 
     def _expose(
         self, rng: np.random.Generator, rd: np.ndarray, exposure: float, fault: Fault | None, shots: int

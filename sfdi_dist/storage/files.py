@@ -90,6 +90,11 @@ def children(folder: str) -> list[str]:
     return []
 
 
+def is_pattern(path: str) -> bool:
+    """Brackets count only in a file's name, since folders often have them."""
+    return any(mark in path for mark in "*?{") or "[" in posixpath.basename(path)
+
+
 def matching(pattern: str) -> list[str]:
     """Files that match a glob."""
     with explained(pattern, "list"):

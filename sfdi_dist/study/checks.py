@@ -10,11 +10,9 @@ from sfdi_dist.study.schema import Setup
 
 _FLAT_BELOW = 0.05  # amplitude over mean level, under which the light at fx = 0 is taken to be flat
 _ROOM_LIGHT = "room light or the lamp changed between phases. Shield the specimen and scan again."
-_RIPPLE_CAUSES = (
-    _ROOM_LIGHT,
-    "stripes are left by motion between phases, or by uneven phase steps. Hold the specimen still and scan again.",
-    "stripes are left by a nonlinear projector. Correct the projector's gamma, or use more phases.",
-)
+_MOTION = "stripes are left by motion between phases, or uneven phase steps. Hold the specimen still and scan again."
+_NONLINEAR = "stripes are left by a nonlinear projector. Correct the projector's gamma, or use more phases."
+_RIPPLE_CAUSES = _ROOM_LIGHT, _MOTION, _NONLINEAR, _MOTION
 
 
 def _channel(setup: Setup, wavelength: int, frequency: int) -> str:
@@ -63,6 +61,7 @@ def misplaced_frames(frames: np.ndarray, fringes: Fringes, setup: Setup) -> Iter
         np.abs(matched - own) > 0.25 * np.maximum(matched, own)
     )
     swapped &= (matched * phasors.shape[-1] > 2) & (coherence(phasors) > 0.8)
+    swapped &= swapped.sum(axis=1, keepdims=True) > 1  # a frame that is out of place displaces another
     if swapped.any():
         wavelength, frequency = np.argwhere(swapped)[0]
         yield (
@@ -73,12 +72,11 @@ def misplaced_frames(frames: np.ndarray, fringes: Fringes, setup: Setup) -> Iter
 
 def stripe_faults(frames: np.ndarray, fringes: Fringes, setup: Setup) -> Iterator[str]:
     scores = ripples(frames, fringes, np.array(setup.frequencies_per_mm))
-    # An offset large enough spoils every power, so the first fault that shows is the one to name.
-    for fault, cause in enumerate(_RIPPLE_CAUSES):
-        worst = scores[..., fault]
-        if worst.max() > 1 and worst.max() > 0.7 * scores.max():
-            yield f"at {_channel(setup, *map(int, np.unravel_index(worst.argmax(), worst.shape)))}, {cause}"
-            return
+    # A large fault spoils the later scores too, so the first that stands out is the one to name.
+    peaks = scores.max(axis=(0, 1))
+    if (faults := np.flatnonzero(peaks > max(1, 0.7 * peaks[:3].max()))).size:
+        wavelength, frequency = np.argwhere(scores[..., faults[0]] == peaks[faults[0]])[0]
+        yield f"at {_channel(setup, wavelength, frequency)}, {_RIPPLE_CAUSES[faults[0]]}"
 
 
 def flat_light_faults(
@@ -112,14 +110,14 @@ def reference_faults(frames: np.ndarray, fringes: Fringes, setup: Setup) -> list
     """What the reference's stripes show: a wrong order of frames, else the faults that any scan can have."""
     fx = np.array(setup.frequencies_per_mm)
 
-    def in_order(candidate: np.ndarray, its_fringes: Fringes) -> bool:
+    def in_order(candidate: np.ndarray, its_fringes: Fringes, plainly: bool) -> bool:
         shown = fx > 0 if flat_wavelengths(candidate, setup).any() else fx >= 0  # flat light winds at random
         return Fringes(its_fringes.axis, its_fringes.cycles[:, shown], its_fringes.pitch[:, shown]).follow(
-            fx[shown], min(frames.shape[-2:])
+            fx[shown], min(frames.shape[-2:]), plainly=plainly
         )
 
     faults = list(stripe_faults(frames, fringes, setup))
-    if in_order(frames, fringes) and not faults:
+    if in_order(frames, fringes, plainly=False) and not faults:
         return []
     declared = [axis for axis in setup.axes if axis in setup.counts]
     declared += [axis for axis in setup.counts if axis not in declared]
@@ -129,7 +127,7 @@ def reference_faults(frames: np.ndarray, fringes: Fringes, setup: Setup) -> list
         other = as_stored.reshape(*(setup.counts[axis] for axis in order), *frames.shape[-2:])
         other = other.transpose(*map(order.index, ours), 3, 4)
         its_fringes = Fringes.of(other)
-        if in_order(other, its_fringes) and not any(stripe_faults(other, its_fringes, setup)):
+        if in_order(other, its_fringes, plainly=True) and not any(stripe_faults(other, its_fringes, setup)):
             return [
                 f"its fringes show frames in another order than declared. Set `axes` so that they run {', '.join(order)}."
             ]

@@ -31,9 +31,10 @@ def _anchored(fields: Any, keys: tuple[str, ...], named_in: str, guard: Guard) -
     paths = {}
     for key in keys:
         if isinstance(path := fields.get(key), str) and path:
-            base = files.parent(named_in)
-            is_pattern = re.search(r"[*?{]", path)
-            paths[key] = files.absolute(path.replace("\\", "/"), glob.escape(base) if is_pattern else base)
+            base, path = files.parent(named_in), path.replace("\\", "/")
+            paths[key] = files.absolute(path, base)
+            if files.is_pattern(path) and not files.exists(paths[key]):
+                paths[key] = files.absolute(path, glob.escape(base))
             guard(paths[key])
     return fields | paths
 

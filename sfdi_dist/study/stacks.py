@@ -26,7 +26,7 @@ def list_files(source: str) -> list[str]:
             for child in files.children(path)
             if child.lower().endswith(PICTURES) and child[0] != "."
         ]
-    elif re.search(r"[*?\[{]", path) and not files.exists(path):
+    elif files.is_pattern(path) and not files.exists(path):
         found = files.matching(re.sub(r"\*+(?!/)", "*", _FIELD.sub("*", path)))
     else:
         return [source]

@@ -25,6 +25,7 @@ class Table:
     units: dict[str, str]  # by column; "" where the header gives none
     rows: list[tuple[int, dict[str, str]]]  # with their line numbers
     title: str
+    faults: list[str]  # which matter only if this is the right way to split the file
 
 
 def _plain(text: str) -> str:
@@ -108,24 +109,28 @@ def _with_header(path: str, rows: list[tuple[int, list[str]]], spellings: Mappin
     at = known.index(max(known))
     header, (line, cells) = headers[at], rows[at]
     columns = [column for column, _ in header if column]
-    if len(set(columns)) < len(columns):
-        raise SfdiError(f"{path}, line {line}: two columns have the same meaning. Keep one of each.")
+    faults = ["two columns have the same meaning. Keep one of each."] * (len(set(columns)) < len(columns))
     for (column, _), cell in zip(header, cells, strict=True):
         close = get_close_matches(_plain(cell), spellings.keys() - columns, 1, cutoff=0.8)
         if close and not column:
-            raise SfdiError(f"{path}, line {line}: unknown column {cell!r}. Did you mean {close[0]!r}?")
+            faults.append(f"unknown column {cell!r}. Did you mean {close[0]!r}?")
+    faults = [f"line {line}: {fault}" for fault in faults]
     body = []
     for line, row in rows[at + 1 :]:
         if row[0].startswith("#") and not any(row[1:]):
             continue
-        # An extra cell shifts its neighbours, so it must not pass as one that the header leaves unnamed.
-        extra = {"": "extra"} if any(row[len(header) :]) else {}
-        body.append(
-            (line, extra | {c: cell for (c, _), cell in zip(header, row, strict=False) if c and cell})
-        )
+        if any(row[len(header) :]):
+            faults.append(
+                f"line {line}: more cells than the header has. Quote cells that hold the separator."
+            )
+        body.append((line, {c: cell for (c, _), cell in zip(header, row, strict=False) if c and cell}))
     title = " ".join(" ".join(row) for _, row in rows[:at])
     return Table(
-        path, {column: unit for column, unit in header if column}, [row for row in body if row[1]], title
+        path,
+        {column: unit for column, unit in header if column},
+        [row for row in body if row[1]],
+        title,
+        faults,
     )
 
 
@@ -134,18 +139,15 @@ def _by_position(path: str, rows: list[tuple[int, list[str]]], columns: list[str
     if not cells or not all(3 <= len(row) <= len(columns) and all(map(_is_number, row)) for _, row in cells):
         return None
     body = [(line, dict(zip(columns, row, strict=False))) for line, row in cells]
-    return Table(path, dict.fromkeys(body[0][1], ""), body, "")
+    return Table(path, dict.fromkeys(body[0][1], ""), body, "", [])
 
 
 def _best(path: str, tables: Iterable[Table | None], merit: Callable[[Table], Any], expected: str) -> Table:
     table = max((table for table in tables if table), key=merit, default=None)
     if table is None:
         raise SfdiError(f"{path}: no header row was found. Name the columns {expected}.")
-    for line, row in table.rows:
-        if "" in row:
-            raise SfdiError(
-                f"{path}, line {line}: more cells than the header has. Quote cells that hold the separator."
-            )
+    if table.faults:
+        raise SfdiError(f"{path}, {table.faults[0]}")
     return table
 
 

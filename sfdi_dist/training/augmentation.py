@@ -22,6 +22,14 @@ def _mirrored(offset: Any) -> tuple[Any, Any]:
     return pixel, position - f32(pixel)
 
 
+@inline
+def _blended(patch: np.ndarray, at: Any, channels: Any, down: Any, across: Any) -> Any:
+    """Bilinear, from a value of the flattened patch towards its neighbours below and to the right."""
+    under, left = at + np.uint64(PATCH) * channels, f32(1) - across
+    above = left * patch[at] + across * patch[at + channels]
+    return (f32(1) - down) * above + down * (left * patch[under] + across * patch[under + channels])
+
+
 @kernel
 def _compose(
     patches: np.ndarray,
@@ -30,43 +38,40 @@ def _compose(
     factors: np.ndarray,
     shifts: np.ndarray,
     discs: np.ndarray,
-    channels: Any,
     out: np.ndarray,
 ) -> None:
     """Each output is one patch, with another inside a disc. Both are warped, scaled and shifted; voids stay void."""
-    blend, one = (
-        np.empty(len(channels), f32),
-        np.uint32(1),
-    )  # `channels` is a tuple, so its length is known when compiling
+    pixels, channels = PATCH * PATCH, np.uint64(out.shape[-1])
+    corners, downs, acrosses = np.empty(pixels, np.uint32), np.empty(pixels, f32), np.empty(pixels, f32)
+    inside, patch = np.empty(pixels, np.bool_), np.empty(out[0].size, f32)
+    ys, xs = (
+        (np.arange(pixels) // PATCH - _MIDDLE).astype(f32),
+        (np.arange(pixels) % PATCH - _MIDDLE).astype(f32),
+    )
     for example in range(out.shape[0]):
         centre_y, centre_x, radius = discs[example]
+        target = out[example].reshape(-1)
         for side in range(2 if radius else 1):
-            patch, target = patches[places[example, side, 0], places[example, side, 1]], out[example]
-            (yy, yx, y0, xy, xx, x0), factor, shift = (
-                warps[example, side],
-                factors[example, side],
-                shifts[example, side],
-            )
-            for y in range(PATCH):
-                for x in range(PATCH):
-                    if side != ((f32(y) - centre_y) ** 2 + (f32(x) - centre_x) ** 2 < radius**2):
-                        continue
-                    dy, dx = f32(y - _MIDDLE), f32(x - _MIDDLE)
-                    (row, down), (column, across) = (
-                        _mirrored(yy * dy + yx * dx + y0),
-                        _mirrored(xy * dy + xx * dx + x0),
-                    )
-                    for channel in range(len(channels)):
-                        above = (f32(1) - across) * patch[row, column, channel] + across * patch[
-                            row, column + one, channel
-                        ]
-                        below = (f32(1) - across) * patch[row + one, column, channel] + across * patch[
-                            row + one, column + one, channel
-                        ]
-                        blend[channel] = (f32(1) - down) * above + down * below
-                    shown = f32(factor != 0 and (blend[0] != 0 or blend[1] != 0))
-                    for channel in range(len(channels)):
-                        target[y, x, channel] = shown * (factor * blend[channel] + shift[channel])
+            source = patches[places[example, side, 0], places[example, side, 1]].reshape(-1)
+            for k in range(
+                patch.size
+            ):  # read in order, it comes from memory several times faster than as it is warped
+                patch[k] = source[k]
+            yy, yx, y0, xy, xx, x0 = warps[example, side]
+            factor, shift = factors[example, side], shifts[example, side]
+            for pixel in range(pixels):
+                y, x = ys[pixel], xs[pixel]
+                row, downs[pixel] = _mirrored(yy * y + yx * x + y0)
+                column, acrosses[pixel] = _mirrored(xy * y + xx * x + x0)
+                corners[pixel] = row * np.uint32(PATCH) + column
+                inside[pixel] = (y - centre_y) ** 2 + (x - centre_x) ** 2 < radius**2
+            for pixel in range(np.uint64(pixels)):
+                if inside[pixel] == side:
+                    corner, down, across = corners[pixel] * channels, downs[pixel], acrosses[pixel]
+                    shown = f32((factor != 0) & (_blended(patch, corner, channels, down, across) != 0))
+                    for k in range(channels):
+                        value = _blended(patch, corner + k, channels, down, across)
+                        target[pixel * channels + k] = shown * (factor * value + shift[k])
 
 
 def _warps(strength: Augmentation, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -99,17 +104,10 @@ def augmented_batch(
     radius = np.where(spot, rng.uniform(1, 5, count), np.exp(rng.uniform(np.log(12), np.log(200), count)))
     distance, angle = radius + rng.uniform(0.3, 12, count), rng.uniform(0, 2 * np.pi, count)
     radius *= rng.random(count) < strength.straddle
-    discs = np.stack([_MIDDLE + distance * np.sin(angle), _MIDDLE + distance * np.cos(angle), radius], axis=1)
+    discs = np.stack([distance * np.sin(angle), distance * np.cos(angle), radius], axis=1)
 
     out = aligned_empty((count, PATCH, PATCH, channels))
     _compose(
-        pool.patches,
-        places,
-        _warps(strength, rng, (count, 2)),
-        f32(factors),
-        f32(shifts),
-        f32(discs),
-        (0,) * channels,
-        out,
+        pool.patches, places, _warps(strength, rng, (count, 2)), f32(factors), f32(shifts), f32(discs), out
     )
     return out, labels
