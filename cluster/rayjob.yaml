@@ -23,6 +23,11 @@ spec:
           containers:
             - name: head
               image: REGISTRY/sfdi-dist:0.1.0
+              env:
+                - name: SFDI_NODE_TYPES  # the worker groups below, which a job cannot otherwise see until they have pods
+                  value: |
+                    cpu: {resources: {CPU: 7, memory: 20000000000}, max_workers: 20}
+                    gpu: {resources: {CPU: 7, GPU: 1, memory: 20000000000}, max_workers: 4}
               resources:
                 requests: {cpu: "2", memory: 16Gi}
                 limits: {cpu: "2", memory: 16Gi}

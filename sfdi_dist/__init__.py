@@ -15,15 +15,7 @@ if TYPE_CHECKING:
     from sfdi_dist.optics.quality import Quality
 
 __version__ = "0.1.0"
-__all__ = [
-    "PropertyEstimator",
-    "Quality",
-    "SfdiError",
-    "calibrate",
-    "demodulate",
-    "load_model",
-    "reflectance",
-]
+__all__ = ["PropertyEstimator", "Quality", "SfdiError", "calibrate", "demodulate", "load_model", "reflectance"]
 
 _HOMES = {
     "PropertyEstimator": "inference.estimator",

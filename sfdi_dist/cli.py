@@ -13,9 +13,7 @@ from typer import Argument, Option
 from sfdi_dist import __version__
 from sfdi_dist.errors import SfdiError
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Study = Annotated[str, Argument(metavar="STUDY", help="The study file.", show_default=False)]
 Out = Annotated[str, Option(help="The output folder, local or s3://.", show_default=False)]
@@ -37,10 +35,7 @@ Fault = Literal[
 
 # Options that change a setting: its dotted name, its type and its help. Left out, they leave it as it is.
 _COMMON = {
-    "preset": (
-        Literal["fast", "paper", "beta-vae", "spectrum"],
-        "The networks and their sizes. [default: fast]",
-    ),
+    "preset": (Literal["fast", "paper", "beta-vae", "spectrum"], "The networks and their sizes. [default: fast]"),
     "seed": (int, "[default: 0]"),
     "light_model": (Literal["transport", "analytic"], "[default: transport]"),
     "solver": (Literal["fast", "fit", "network"], "[default: fast]"),
@@ -92,10 +87,7 @@ def command(name: str, **settings: tuple[Any, str]) -> Callable[[Callable[..., i
 
         added = [
             inspect.Parameter(
-                key,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None,
-                annotation=Annotated[kind | None, Option(help=text)],
+                key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, Option(help=text)]
             )
             for key, (kind, text) in shared.items()
         ]
@@ -156,14 +148,7 @@ def _simulate(
         "pixel_size_mm": pixel_size_mm,
     }
     return _commands().simulate(
-        out,
-        options,
-        instrument,
-        patients=patients,
-        shape=(size, size),
-        view=view,
-        variation=variation,
-        fault=fault,
+        out, options, instrument, patients=patients, shape=(size, size), view=view, variation=variation, fault=fault
     )
 
 
@@ -175,11 +160,7 @@ def _check(study: Study, *, options: Any) -> int:
 
 @command("properties", **_PROPERTIES)
 def _properties(
-    study: Study,
-    out: Out,
-    model: Annotated[str | None, Option(help="For --solver network.")] = None,
-    *,
-    options: Any,
+    study: Study, out: Out, model: Annotated[str | None, Option(help="For --solver network.")] = None, *, options: Any
 ) -> int:
     """Optical property maps. Needs no labels and no trained model."""
     return _commands().properties(study, out, model, options)
@@ -201,8 +182,7 @@ def _train(out: Run, *, options: Any) -> int:
 def _evaluate(
     out: Run,
     compare: Annotated[
-        list[str] | None,
-        Option(help="Also score `classical`, a preset, or a settings file. May be repeated."),
+        list[str] | None, Option(help="Also score `classical`, a preset, or a settings file. May be repeated.")
     ] = None,
     permute_labels: Annotated[
         bool, Option("--permute-labels", help="A control, which should score at chance.")

@@ -16,7 +16,7 @@ _OPTIONS = {"cache": True, "nogil": True, "fastmath": _FAST_MATH, "error_model":
 kernel = njit(**_OPTIONS)
 inline = njit(inline="always", **_OPTIONS)
 
-f32 = np.float32
+f32: Any = np.float32  # also applied to arrays, which its stubs do not allow
 
 
 def thread_count() -> int:
@@ -59,9 +59,7 @@ def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
 def fast_log(value: Any) -> Any:
     """Natural log of a positive float32, to 1e-6."""
     bits = f32(value).view(np.int32)
-    exponent = np.int32(
-        np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23)
-    )  # leaves a mantissa in [√½, √2)
+    exponent = np.int32(np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23))  # leaves a mantissa in [√½, √2)
     mantissa = np.int32(bits - np.int32(exponent << np.int32(23))).view(f32)
     ratio = (mantissa - f32(1)) / (mantissa + f32(1))
     square = ratio * ratio

@@ -201,14 +201,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     # The papers' baseline autoencoder: single pixels, so no texture.
     "spectrum": {
         "augmentation": _NO_AUGMENTATION,
-        "autoencoder": {
-            "kind": "perceptron",
-            "crop": 1,
-            "learning_rate": 3e-4,
-            "layers": 8,
-            "units": 500,
-            "latent": 2,
-        },
+        "autoencoder": {"kind": "perceptron", "crop": 1, "learning_rate": 3e-4, "layers": 8, "units": 500, "latent": 2},
         "classifier": _TABLE_1D,
     },
 }

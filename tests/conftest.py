@@ -62,8 +62,7 @@ def moto(tmp_path_factory):
 
     port = int(os.environ["AWS_ENDPOINT_URL"].rsplit(":", 1)[1])
     with running(
-        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port],
-        tmp_path_factory.mktemp("moto") / "log",
+        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], tmp_path_factory.mktemp("moto") / "log"
     ):
         wait_for(lambda: is_listening(port))
         filesystem = s3fs.S3FileSystem(use_listings_cache=False)

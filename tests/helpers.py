@@ -1,5 +1,6 @@
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -13,9 +14,7 @@ import yaml
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
-needs_shared = pytest.mark.skipif(
-    not SHARED.is_dir(), reason="other people's data, in ../shared/data, is absent"
-)
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="other people's data, in ../shared/data, is absent")
 SFDI = [sys.executable, "-m", "sfdi_dist"]
 
 # Long enough to learn something, short enough for a test.
@@ -37,11 +36,7 @@ BRIEFEST = BRIEF | {
 def sfdi(*arguments, status=0, env=None):
     """Run the command as a user would, and return all that it printed."""
     done = subprocess.run(
-        [*SFDI, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env=os.environ | (env or {}),
-        timeout=900,
+        [*SFDI, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), timeout=900
     )
     printed = done.stdout + done.stderr
     assert done.returncode == status, printed
@@ -69,15 +64,9 @@ def variant_of(study, folder, samples, **changes):
 def simulated_sample(study, index, **changes):
     name = f"sim0-{index + 1:03}"
     files = {
-        kind: str(study.parent / folder / f"{name}.tif")
-        for kind, folder in (("images", "scans"), ("labels", "labels"))
+        kind: str(study.parent / folder / f"{name}.tif") for kind, folder in (("images", "scans"), ("labels", "labels"))
     }
-    return {
-        "sample": name,
-        "patient": f"patient-{name}",
-        "exposure_ms": 20 + 2 * (index % 3),
-        **files,
-    } | changes
+    return {"sample": name, "patient": f"patient-{name}", "exposure_ms": 20 + 2 * (index % 3), **files} | changes
 
 
 def free_port():
@@ -105,14 +94,25 @@ def kill_tree(pid):
 @contextmanager
 def running(command, log, env=None):
     with open(log, "ab") as file:
-        process = subprocess.Popen(
-            list(map(str, command)), stdout=file, stderr=file, env=os.environ | (env or {})
-        )
+        process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file, env=os.environ | (env or {}))
     try:
         yield process
     finally:
         kill_tree(process.pid)
         process.wait()
+
+
+def loopback_ray(home):
+    """The environment for a `ray start` that stays on loopback, with this folder as its home."""
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")  # or it asks cloud metadata addresses
+    return {
+        "HOME": str(home),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(16),
+    }
 
 
 def is_listening(port):

@@ -38,9 +38,7 @@ def classical_features(patches: np.ndarray, frequencies: int) -> np.ndarray:
 
 def classical_classifiers(seed: int) -> dict[str, Any]:
     return {
-        "logistic": make_pipeline(
-            StandardScaler(), LogisticRegression(C=0.3, class_weight="balanced", max_iter=2000)
-        ),
+        "logistic": make_pipeline(StandardScaler(), LogisticRegression(C=0.3, class_weight="balanced", max_iter=2000)),
         "trees": HistGradientBoostingClassifier(
             class_weight="balanced", max_features=0.3, early_stopping=False, random_state=seed
         ),

@@ -75,13 +75,8 @@ class Predictions:
         """One row for each class of each sample, with the mean of its patches' probabilities."""
         keys = np.rec.fromarrays([self.samples, self.labels])
         _, first, region, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-        means = (
-            np.stack([np.bincount(region, column) for column in self.probabilities.T], axis=1)
-            / counts[:, None]
-        )
-        return Predictions(
-            self.labels[first], means, self.thresholds[first], self.patients[first], self.samples[first]
-        )
+        means = np.stack([np.bincount(region, column) for column in self.probabilities.T], axis=1) / counts[:, None]
+        return Predictions(self.labels[first], means, self.thresholds[first], self.patients[first], self.samples[first])
 
     def scores(self, classes: tuple[str, ...], malignant: np.ndarray, seed: int) -> dict[str, Any]:
         """Every score, with 95% intervals from a bootstrap over patients."""
@@ -105,9 +100,7 @@ class Predictions:
             },
             "confusion": confusion.tolist(),
             "roc": {name: curve for name, pair in curve_of.items() if (curve := self._curve(*pair))},
-            "malignant_roc": self._curve(
-                malignant[self.labels], self.probabilities[:, malignant].sum(axis=1)
-            ),
+            "malignant_roc": self._curve(malignant[self.labels], self.probabilities[:, malignant].sum(axis=1)),
         }
 
     def _curve(self, truth: np.ndarray, scores: np.ndarray) -> dict[str, Any] | None:

@@ -21,12 +21,8 @@ def hold_out(patients: Patients, malignant: set[int], *, share: float, seed: int
         chosen = {names[index] for index in rng.choice(len(names), count, replace=False)}
         held = Counter(label for name in chosen for label in patients[name])
         if held.keys() & malignant and all(held[label] < total for label, total in totals.items()):
-            imbalance = sum(
-                (held[label] == 0) + (held[label] / total - share) ** 2 for label, total in totals.items()
-            )
-            best, least_imbalance = (
-                (chosen, imbalance) if imbalance < least_imbalance else (best, least_imbalance)
-            )
+            imbalance = sum((held[label] == 0) + (held[label] / total - share) ** 2 for label, total in totals.items())
+            best, least_imbalance = (chosen, imbalance) if imbalance < least_imbalance else (best, least_imbalance)
     if not best or not totals.keys() - malignant:
         with_tumour = sum(bool(labels & malignant) for labels in patients.values())
         raise SfdiError(
@@ -51,9 +47,7 @@ def make_folds(patients: Patients, classes: Sequence[str], *, folds: int, seed: 
     shuffled = np.random.default_rng(seed).permutation(sorted(patients)).tolist()
     members: list[list[str]] = [[] for _ in range(folds)]
     held = [Counter[int]() for _ in range(folds)]
-    for name in sorted(
-        shuffled, key=lambda name: min(totals[label] for label in patients[name])
-    ):  # rare classes first
+    for name in sorted(shuffled, key=lambda name: min(totals[label] for label in patients[name])):  # rare classes first
         crowding = [sum(own[label] / totals[label] ** 2 for label in patients[name]) for own in held]
         fold = min(range(folds), key=lambda k: (len(members[k]), crowding[k]))
         members[fold].append(name)

@@ -53,9 +53,7 @@ class PropertyEstimator:
     ) -> None:
         frequencies = tuple(as_frequencies(fx).tolist())
         if len(set(frequencies)) < max(2, len(frequencies)):
-            raise UsageError(
-                f"Two or more different frequencies are needed, without repeats, not {frequencies}."
-            )
+            raise UsageError(f"Two or more different frequencies are needed, without repeats, not {frequencies}.")
         light_model(model).check(n=n, gamma=gamma)
         self.problem = Problem(frequencies, float(n), model, gamma_to_assume(frequencies, gamma))
         self._solve: Solver

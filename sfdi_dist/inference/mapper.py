@@ -47,13 +47,9 @@ def _binned(scan: Scan, setup: Setup, side: int) -> tuple[np.ndarray, np.ndarray
     rows, columns = (length // side for length in scan.cube.shape[-2:])
     if not rows * columns:
         raise UsageError(f"--bin {side} is larger than the scan, {scan.cube.shape[-2:]}. Use a smaller one.")
-    corners = [
-        np.s_[..., y : rows * side : side, x : columns * side : side] for y, x in np.ndindex(side, side)
-    ]
+    corners = [np.s_[..., y : rows * side : side, x : columns * side : side] for y, x in np.ndindex(side, side)]
     cube = np.ascontiguousarray(sum(scan.cube[corner] for corner in corners) / np.float32(side**2))
-    quality = np.bitwise_or.reduce([scan.quality[corner] for corner in corners]) & ~np.uint8(
-        Quality.LOW_SIGNAL
-    )
+    quality = np.bitwise_or.reduce([scan.quality[corner] for corner in corners]) & ~np.uint8(Quality.LOW_SIGNAL)
     flag_weak_signal(cube, setup.frequencies_per_mm, quality)
     return cube, quality
 
@@ -61,9 +57,7 @@ def _binned(scan: Scan, setup: Setup, side: int) -> tuple[np.ndarray, np.ndarray
 class Mapper:
     """With a model's `card` it gives margin maps too. Without one it needs no TensorFlow."""
 
-    def __init__(
-        self, settings: Settings, model_folder: str | None = None, card: ModelCard | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, model_folder: str | None = None, card: ModelCard | None = None) -> None:
         self.settings, self.model_folder, self.card = settings, model_folder, card
         self.light_model = card.provenance.light_model if card else settings.light_model
         self._estimators: dict[tuple[object, ...], PropertyEstimator] = {}
@@ -107,9 +101,7 @@ class Mapper:
         uncalled = tissue & (unseen | unfamiliar)
 
         classes, best = np.ones(tissue.shape, np.uint8), probabilities[0]
-        for number, layer in enumerate(
-            probabilities[1:], 2
-        ):  # an argmax over the first axis is five times slower
+        for number, layer in enumerate(probabilities[1:], 2):  # an argmax over the first axis is five times slower
             np.maximum(classes, (layer > best) * np.uint8(number), out=classes)
             best = np.maximum(best, layer)
         classes = classes * tissue | uncalled * np.uint8(NO_CALL)

@@ -14,14 +14,7 @@ from sfdi_dist.errors import SfdiError
 from sfdi_dist.inference.upsampling import upsample
 from sfdi_dist.networks import gan, shared
 from sfdi_dist.networks.blocks import Tensor
-from sfdi_dist.networks.family import (
-    STAGE_NETWORKS,
-    Family,
-    compiled,
-    in_batches,
-    set_weights,
-    share_the_machine,
-)
+from sfdi_dist.networks.family import STAGE_NETWORKS, Family, compiled, in_batches, set_weights, share_the_machine
 from sfdi_dist.networks.inputs import Standardiser
 from sfdi_dist.optics.instrument import Instrument
 from sfdi_dist.settings import PATCH
@@ -41,18 +34,12 @@ class Model:
         self.card, self.folder, self.classes = card, folder, card.provenance.classes
         self.instrument = card.provenance.instrument
         self.standardiser = standardiser_for(card.normalisation, self.instrument)
-        self._stage: Callable[[str], Mapping[str, np.ndarray]] = cache(
-            lambda stage: card.read_stage(folder, stage)
-        )
-        self.family = family or Family(
-            card.settings, self.instrument.channels, len(self.classes), self._stored
-        )
+        self._stage: Callable[[str], Mapping[str, np.ndarray]] = cache(lambda stage: card.read_stage(folder, stage))
+        self.family = family or Family(card.settings, self.instrument.channels, len(self.classes), self._stored)
 
     def _stored(self, network: str) -> Mapping[str, np.ndarray]:
         stages = [stage for stage, names in STAGE_NETWORKS.items() if network in names]
-        return self._stage(
-            next((stage for stage in reversed(stages) if stage in self.card.weights), stages[0])
-        )
+        return self._stage(next((stage for stage in reversed(stages) if stage in self.card.weights), stages[0]))
 
     def _strangeness(self, codes: Tensor) -> Tensor:
         """Squared Mahalanobis distance, for each latent unit, to the nearest Gaussian of the training codes."""
@@ -68,9 +55,9 @@ class Model:
     def _assess(self) -> Callable[[np.ndarray], np.ndarray]:
         """Standardised inputs -> a row for each window: its class probabilities, then its strangeness."""
         classifier = self.family.classifier
-        untrained = np.where(
-            np.isin(np.arange(len(self.classes)), self.card.trained_classes), 0, -1e4
-        ).astype("float32")
+        untrained = np.where(np.isin(np.arange(len(self.classes)), self.card.trained_classes), 0, -1e4).astype(
+            "float32"
+        )
 
         def assess(inputs: Tensor) -> Tensor:
             codes = self.family.codes(inputs)
@@ -86,6 +73,8 @@ class Model:
             raise SfdiError(
                 f"This model takes patches (n, {PATCH}, {PATCH}, {self.instrument.channels}), not {patches.shape}."
             )
+        if not len(patches):
+            return np.empty((0, len(self.classes)), np.float32), np.empty(0, bool)
         rows = in_batches(lambda batch: self._assess(self.standardiser.patches(batch)), patches)
         return rows[:, :-1], rows[:, -1] > self.card.unfamiliar_from
 
@@ -101,37 +90,27 @@ class Model:
             raise SfdiError(
                 f"This model takes a cube (wavelength, frequency, y, x) that starts {expected}, not {cube.shape}."
             )
-        stride = (
-            shared.STRIDE
-            if self.family.is_shared
-            else stride or self.card.settings.maps.stride or shared.STRIDE
-        )
+        stride = shared.STRIDE if self.family.is_shared else stride or self.card.settings.maps.stride or shared.STRIDE
         image = np.ascontiguousarray(cube, np.float32).reshape(-1, *cube.shape[2:])
         counts = [-(-(length - 1) // stride) + 1 for length in image.shape[1:]]
         # The image is mirrored at its edges, so that the outermost pixels have whole patches too.
         rows, columns = (
-            np.pad(np.arange(length), (PATCH // 2, PATCH // 2 + stride), "reflect")
-            for length in image.shape[1:]
+            np.pad(np.arange(length), (PATCH // 2, PATCH // 2 + stride), "reflect") for length in image.shape[1:]
         )
         grid = np.empty((len(self.classes) + 1, *counts), np.float32)
         spans = [np.array_split(np.arange(count), min(count, -(-count * stride // tile))) for count in counts]
         for down, across in product(*spans):
             pixels = (
-                axis[span[0] * stride : span[-1] * stride + PATCH]
-                for axis, span in ((rows, down), (columns, across))
+                axis[span[0] * stride : span[-1] * stride + PATCH] for axis, span in ((rows, down), (columns, across))
             )
             assessed = self._assess_windows(self.standardiser.window(image, *pixels), stride)
-            grid[:, down[0] : down[-1] + 1, across[0] : across[-1] + 1] = assessed.T.reshape(
-                -1, down.size, across.size
-            )
+            grid[:, down[0] : down[-1] + 1, across[0] : across[-1] + 1] = assessed.T.reshape(-1, down.size, across.size)
         return grid, stride
 
     def _assess_windows(self, inputs: np.ndarray, stride: int) -> np.ndarray:
         if self.family.is_shared:
             return self._assess(inputs[None])
-        windows = np.lib.stride_tricks.sliding_window_view(inputs, (PATCH, PATCH), axis=(0, 1))[
-            ::stride, ::stride
-        ]
+        windows = np.lib.stride_tricks.sliding_window_view(inputs, (PATCH, PATCH), axis=(0, 1))[::stride, ::stride]
         return np.concatenate([in_batches(self._assess, np.moveaxis(row, 1, -1)) for row in windows])
 
     def predict(self, cube: ArrayLike, *, stride: int | None = None, tile: int = TILE) -> np.ndarray:
@@ -150,9 +129,7 @@ class Model:
 
     def draw_codes(self, label: int, count: int, rng: np.random.Generator) -> np.ndarray:
         arrays = self._stage(f"gan-{label}")
-        generator = set_weights(
-            gan.generators(1, arrays["mean"].size, self.card.settings.gan), "generator", arrays
-        )
+        generator = set_weights(gan.generators(1, arrays["mean"].size, self.card.settings.gan), "generator", arrays)
         noise = rng.standard_normal((1, count, generator.input_shape[-1]), np.float32)
         return np.asarray(generator(noise))[0] @ arrays["root"] + arrays["mean"]
 

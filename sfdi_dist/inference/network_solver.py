@@ -24,9 +24,7 @@ class NetworkSolver:
         folder = files.absolute(model_folder)
         card = ModelCard.read(folder)
         if (trained := card.provenance.problem) != problem:
-            raise UsageError(
-                f"The network in {folder} was trained for {trained}, not {problem}. Use the fast solver."
-            )
+            raise UsageError(f"The network in {folder} was trained for {trained}, not {problem}. Use the fast solver.")
         share_the_machine()
         network = property_network(len(problem.fx), card.settings.properties)
         set_weights(network, "properties", card.read_stage(folder, "properties"))
@@ -40,16 +38,9 @@ class NetworkSolver:
             _read(rd, start, flags, log_rd)
             log_rd[:, flags != 0] = -1
             unknowns = box[:, 0] + self._network(log_rd.T) * np.ptp(box, axis=1)
-            misfit = (
-                noise_weight(np.exp(log_rd.T)) * (log_rd.T - self._problem.log_reflectance(unknowns)) ** 2
-            ).sum(axis=1)
+            misfit = (noise_weight(np.exp(log_rd.T)) * (log_rd.T - self._problem.log_reflectance(unknowns)) ** 2).sum(
+                axis=1
+            )
             # A network answers whatever it is asked. Far from the model, its answer is no estimate.
             unknowns[misfit > 9 * POOR_MISFIT] = np.nan
-            _write(
-                np.ascontiguousarray(unknowns.T, np.float32),
-                misfit.astype(np.float32),
-                limits,
-                start,
-                flags,
-                out,
-            )
+            _write(np.ascontiguousarray(unknowns.T, np.float32), misfit.astype(np.float32), limits, start, flags, out)

@@ -27,7 +27,7 @@ def _bilinear(start: int, stop: int, grid: np.ndarray, stride: int, out: np.ndar
 
 
 def upsample(grid: np.ndarray, stride: int, shape: tuple[int, ...]) -> np.ndarray:
-    """(layer, row, column) at every `stride`-th pixel from the first -> float32 (layer, y, x), exact at those pixels."""
+    """(layer, row, column) at every `stride`-th pixel from the first -> float32 (layer, y, x)."""
     out = np.empty((len(grid), *shape), f32)
     in_parallel(_bilinear, grid.shape[1], np.ascontiguousarray(grid, f32), stride, out, grain=32)
     return out

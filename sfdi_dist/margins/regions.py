@@ -68,10 +68,7 @@ def _gap(outline: KDTree, mask: np.ndarray, corner: np.ndarray) -> tuple[float, 
     distances, nearest = outline.query(rim)
     best = int(distances.argmin())
     touching = distances[best] < 1.5
-    return 0.0 if touching else float(distances[best] - 1), [
-        rim[best].tolist(),
-        outline.data[nearest[best]].tolist(),
-    ]
+    return 0.0 if touching else float(distances[best] - 1), [rim[best].tolist(), outline.data[nearest[best]].tolist()]
 
 
 def measure_margins(
@@ -104,15 +101,10 @@ def measure_margins(
 
     def could_hide_one() -> bool:
         # A speck too small to count may be the visible end of a region that goes on under an uncalled area.
-        hiding = [
-            (mask, box) for mask, box in _parts(uncalled | malignant, least) if uncalled[box][mask].any()
-        ]
+        hiding = [(mask, box) for mask, box in _parts(uncalled | malignant, least) if uncalled[box][mask].any()]
         if outline is None:
             return bool(hiding)
-        return any(
-            _gap(outline, mask, _corner(box))[0] * pixel_size_mm < max(margin_mm, 1e-9)
-            for mask, box in hiding
-        )
+        return any(_gap(outline, mask, _corner(box))[0] * pixel_size_mm < max(margin_mm, 1e-9) for mask, box in hiding)
 
     def verdict() -> tuple[Status, str]:
         closest = regions[0].distance_mm if regions else None

@@ -39,12 +39,8 @@ def _sums(regions: np.ndarray, count: int, values: np.ndarray, flags: np.ndarray
     return sums[1:]
 
 
-def mean_and_spread(
-    regions: np.ndarray, count: int, values: np.ndarray, flags: np.ndarray
-) -> list[list[float]]:
+def mean_and_spread(regions: np.ndarray, count: int, values: np.ndarray, flags: np.ndarray) -> list[list[float]]:
     """For each region (pixels, mean, standard deviation) of the values that are known and not flagged."""
     pixels, total, squares = _sums(regions.ravel(), count, values.ravel(), flags.ravel()).T
     mean = total / np.maximum(pixels, 1)
-    return np.stack(
-        [pixels, mean, np.sqrt(np.maximum(squares / np.maximum(pixels, 1) - mean**2, 0))], axis=1
-    ).tolist()
+    return np.stack([pixels, mean, np.sqrt(np.maximum(squares / np.maximum(pixels, 1) - mean**2, 0))], axis=1).tolist()

@@ -42,11 +42,7 @@ class StackedDense(layers.Layer):
 
     def __init__(self, units: int, activation: str | None = None, start_at_zero: bool = False) -> None:
         super().__init__()
-        self.units, self.activation, self.start_at_zero = (
-            units,
-            keras.activations.get(activation),
-            start_at_zero,
-        )
+        self.units, self.activation, self.start_at_zero = (units, keras.activations.get(activation), start_at_zero)
 
     def build(self, shape: tuple[int, ...]) -> None:
         *copies, _, width = shape
@@ -73,13 +69,10 @@ class ContrastConvolution(layers.Layer):
     ) -> None:
         super().__init__()
         self.maps, self.size, self.stride, self.mixtures = maps, size, stride, mixtures
-        cosines, frequency = (
-            dct(np.eye(size), norm="ortho", axis=0),
-            np.hypot(*np.indices((size, size))).ravel(),
+        cosines, frequency = (dct(np.eye(size), norm="ortho", axis=0), np.hypot(*np.indices((size, size))).ravel())
+        self._basis = (gain * np.minimum(frequency, 3.5) ** emphasis * np.kron(cosines, cosines).T)[:, 1:].astype(
+            "float32"
         )
-        self._basis = (gain * np.minimum(frequency, 3.5) ** emphasis * np.kron(cosines, cosines).T)[
-            :, 1:
-        ].astype("float32")
 
     def build(self, shape: tuple[int, ...]) -> None:
         normal, channels, width = keras.initializers.RandomNormal, shape[-1], self.mixtures or shape[-1]
@@ -87,9 +80,7 @@ class ContrastConvolution(layers.Layer):
         self.amplitudes = self.add_weight(shape=(self.size**2 - 1, width * self.maps), initializer=start)
         self.bias = self.add_weight(shape=(self.maps,), initializer="zeros")
         if self.mixtures:
-            self.mixing = self.add_weight(
-                shape=(channels, width), initializer=normal(1 / channels, 0.5 / channels)
-            )
+            self.mixing = self.add_weight(shape=(channels, width), initializer=normal(1 / channels, 0.5 / channels))
 
     def call(self, inputs: Tensor) -> Tensor:
         kernel = ops.reshape(ops.matmul(self._basis, self.amplitudes), (self.size, self.size, -1, self.maps))

@@ -38,9 +38,7 @@ def share_the_machine() -> None:
 
 def compiled(function: Callable[..., Any], *shapes: Sequence[int | None]) -> Callable[..., Any]:
     """A function of float32 arrays of these shapes, traced once, that takes and returns NumPy arrays."""
-    traced = tf.function(
-        function, input_signature=[tf.TensorSpec(shape) for shape in shapes], autograph=False
-    )
+    traced = tf.function(function, input_signature=[tf.TensorSpec(shape) for shape in shapes], autograph=False)
     return lambda *arrays: keras.tree.map_structure(np.asarray, traced(*map(as_tensor, arrays)))
 
 
@@ -52,16 +50,12 @@ def as_tensor(array: np.ndarray) -> Tensor:
 
 
 def in_batches(function: Callable[..., np.ndarray], *arrays: np.ndarray, size: int = 128) -> np.ndarray:
-    starts = range(0, max(len(arrays[0]), 1), size)
+    starts = range(0, len(arrays[0]), size)
     return np.concatenate([function(*(array[start : start + size] for array in arrays)) for start in starts])
 
 
 def weights_of(networks: Mapping[str, keras.Model]) -> dict[str, np.ndarray]:
-    return {
-        f"{name}.{k}": weight
-        for name, model in networks.items()
-        for k, weight in enumerate(model.get_weights())
-    }
+    return {f"{name}.{k}": weight for name, model in networks.items() for k, weight in enumerate(model.get_weights())}
 
 
 def set_weights(model: keras.Model, name: str, arrays: Mapping[str, np.ndarray]) -> keras.Model:
@@ -72,9 +66,7 @@ def set_weights(model: keras.Model, name: str, arrays: Mapping[str, np.ndarray])
 def property_network(frequencies: int, sizes: Perceptron) -> keras.Model:
     """Table 1e: log R -> where in its range each unknown lies, from 0 to 1."""
     body = perceptron(frequencies, sizes.layers, sizes.units, 3, activation="leaky_relu")
-    return keras.Sequential(
-        [keras.Input((frequencies,)), layers.Rescaling(1, 2.5), body, layers.Activation("sigmoid")]
-    )
+    return keras.Sequential([keras.Input((frequencies,)), layers.Rescaling(1, 2.5), body, layers.Activation("sigmoid")])
 
 
 class Family:
@@ -88,12 +80,7 @@ class Family:
         stored: Callable[[str], Mapping[str, np.ndarray] | None] = lambda name: None,
         precision: str = "float32",
     ) -> None:
-        self.settings, self.sizes, self.channels, self.classes = (
-            settings,
-            settings.autoencoder,
-            channels,
-            classes,
-        )
+        self.settings, self.sizes, self.channels, self.classes = (settings, settings.autoencoder, channels, classes)
         self.is_shared, self.precision, self._stored = self.sizes.kind == "shared", precision, stored
 
     def _loaded(self, name: str, model: keras.Model) -> keras.Model:
@@ -121,9 +108,7 @@ class Family:
     @cached_property
     def classifier(self) -> keras.Model:
         sizes = self.settings.classifier
-        return self._loaded(
-            "classifier", perceptron(self.sizes.latent, sizes.layers, sizes.units, self.classes)
-        )
+        return self._loaded("classifier", perceptron(self.sizes.latent, sizes.layers, sizes.units, self.classes))
 
     @cached_property
     def texture(self) -> keras.Model:
@@ -159,8 +144,7 @@ class Family:
     def _draw(self) -> Callable[..., np.ndarray]:
         drawer = self.texture if self.is_shared else self.decoder
         return compiled(
-            lambda *inputs: drawer(list(inputs) if self.is_shared else inputs[0]),
-            *(i.shape for i in drawer.inputs),
+            lambda *inputs: drawer(list(inputs) if self.is_shared else inputs[0]), *(i.shape for i in drawer.inputs)
         )
 
     def draw(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -168,8 +152,6 @@ class Family:
         shapes = [noise.shape[1:] for noise in self.texture.inputs[1:]] if self.is_shared else []
 
         def with_noise(batch: np.ndarray) -> np.ndarray:
-            return self._draw(
-                batch, *(rng.standard_normal((len(batch), *shape), np.float32) for shape in shapes)
-            )
+            return self._draw(batch, *(rng.standard_normal((len(batch), *shape), np.float32) for shape in shapes))
 
         return in_batches(with_noise, codes.astype(np.float32))

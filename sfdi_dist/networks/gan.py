@@ -13,8 +13,7 @@ def generators(classes: int, latent: int, sizes: Gan) -> keras.Model:
     noise = keras.Input(batch_shape=(classes, None, max(sizes.noise, latent)))
     hidden = skip_perceptron(noise, sizes.layers, sizes.units, dense=StackedDense)
     return keras.Model(
-        noise,
-        noise[..., :latent] + StackedDense(latent, start_at_zero=True)(join([noise[..., :latent], hidden])),
+        noise, noise[..., :latent] + StackedDense(latent, start_at_zero=True)(join([noise[..., :latent], hidden]))
     )
 
 
@@ -22,9 +21,7 @@ def discriminators(classes: int, latent: int, sizes: Gan) -> keras.Model:
     """Whitened codes (class, n, latent) -> scores (class, discriminator, n, 1)."""
     codes = keras.Input(batch_shape=(classes, None, latent))
     copies = ops.tile(ops.expand_dims(codes, 1), (1, sizes.discriminators, 1, 1))
-    return keras.Model(
-        codes, StackedDense(1)(skip_perceptron(copies, sizes.layers, sizes.units, dense=StackedDense))
-    )
+    return keras.Model(codes, StackedDense(1)(skip_perceptron(copies, sizes.layers, sizes.units, dense=StackedDense)))
 
 
 def gaussian_fit(codes: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -33,6 +30,4 @@ def gaussian_fit(codes: np.ndarray, weights: np.ndarray | None = None) -> tuple[
     covariance = np.atleast_2d(np.cov(codes.T, aweights=weights, ddof=0))
     # Few patches, or latent units that are not used, leave it singular.
     ridge = (1e-4 + len(mean) / len(codes) ** 2) * np.trace(covariance) / len(mean) + 1e-8
-    return mean.astype(np.float32), np.linalg.cholesky(covariance + ridge * np.eye(len(mean))).T.astype(
-        np.float32
-    )
+    return mean.astype(np.float32), np.linalg.cholesky(covariance + ridge * np.eye(len(mean))).T.astype(np.float32)

@@ -60,16 +60,7 @@ class Standardiser:
         """These rows and columns of contiguous float32 (channel, y, x), as (y, x, channel)."""
         out = aligned_empty((rows.size, columns.size, len(image)))
         constants = self.mean, self.spread, self.lowest, self.darkest
-        in_parallel(
-            _standardise,
-            rows.size,
-            image,
-            rows,
-            columns,
-            *constants,
-            out,
-            grain=1 + (1 << 16) // columns.size,
-        )
+        in_parallel(_standardise, rows.size, image, rows, columns, *constants, out, grain=1 + (1 << 16) // columns.size)
         return out
 
     def patches(self, patches: np.ndarray) -> np.ndarray:

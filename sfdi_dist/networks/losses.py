@@ -16,8 +16,7 @@ def squared_error(target: Tensor, estimate: Tensor) -> Tensor:
 def feature_matching(real: Sequence[Tensor], drawn: Sequence[Tensor]) -> Tensor:
     """The second term of Eq. 7, without α."""
     return sum(
-        ops.mean(ops.abs(ops.cast(a, "float32") - ops.cast(b, "float32")))
-        for a, b in zip(real, drawn, strict=True)
+        ops.mean(ops.abs(ops.cast(a, "float32") - ops.cast(b, "float32"))) for a, b in zip(real, drawn, strict=True)
     )
 
 

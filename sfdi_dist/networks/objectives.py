@@ -1,6 +1,7 @@
 """What each network learns from a batch. The training loop knows nothing else about them.
 
-A loss takes a seed, from which it draws all its noise, then the batch's arrays. It returns named terms, whose sum is minimised.
+A loss takes a seed, from which it draws all its noise, then the batch's arrays. It returns named terms,
+whose sum is minimised.
 """
 
 from collections.abc import Callable
@@ -58,8 +59,7 @@ def texture(family: Family) -> list[Turn]:
             [codes, *(tf.random.stateless_normal((count, *shape), seed=seed + k) for k, shape in shapes)]
         )
         return {
-            "spectrum": 10
-            * losses.squared_error(ops.mean(patches, axis=(1, 2)), ops.mean(drawn, axis=(1, 2))),
+            "spectrum": 10 * losses.squared_error(ops.mean(patches, axis=(1, 2)), ops.mean(drawn, axis=(1, 2))),
             "texture": 4 * losses.squared_error(texture_statistics(patches), texture_statistics(drawn)),
             "channels": 4 * losses.squared_error(channel_statistics(patches), channel_statistics(drawn)),
             "features": losses.squared_error(codes, family.codes(drawn)),
@@ -78,11 +78,7 @@ def clamped(codes: Tensor, seed: Tensor) -> Tensor:
 def autoencoder(family: Family) -> list[Turn]:
     """Eq. 7 with Eq. 8 or 9, alternating with the auxiliary discriminator where there is one."""
     sizes = family.sizes
-    critic = (
-        paper.auxiliary_discriminator(family.channels, sizes, family.precision)
-        if sizes.feature_matching
-        else None
-    )
+    critic = paper.auxiliary_discriminator(family.channels, sizes, family.precision) if sizes.feature_matching else None
 
     def reconstruct(seed: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
         codes = family.encoder(patches, training=True)
@@ -102,9 +98,7 @@ def autoencoder(family: Family) -> list[Turn]:
             "prior": sizes.beta * prior,
         }
         if critic:
-            terms["features"] = sizes.feature_matching * losses.feature_matching(
-                critic(patches)[1:], critic(drawn)[1:]
-            )
+            terms["features"] = sizes.feature_matching * losses.feature_matching(critic(patches)[1:], critic(drawn)[1:])
         return terms
 
     turns = [Turn([family.encoder, family.decoder], loss)]
@@ -153,10 +147,7 @@ def gans(generators: keras.Model, discriminators: keras.Model) -> list[Turn]:
     def generator_loss(seed: Tensor, codes: Tensor) -> Terms:
         return {"generator": losses.generator_loss(discriminators(drawn(seed + 1, codes))) / pairs}
 
-    return [
-        Turn([discriminators], discriminator_loss, momentum=0.5),
-        Turn([generators], generator_loss, momentum=0.5),
-    ]
+    return [Turn([discriminators], discriminator_loss, momentum=0.5), Turn([generators], generator_loss, momentum=0.5)]
 
 
 def properties(network: keras.Model) -> list[Turn]:

@@ -21,9 +21,7 @@ def _resized(maps: Tensor, side: int) -> Tensor:
     return ops.cast(ops.image.resize(maps, (side, side), interpolation="nearest"), maps.dtype)
 
 
-def _convolution(
-    maps: Tensor, sizes: Autoencoder, activation: str, precision: str, stride: int = 1
-) -> Tensor:
+def _convolution(maps: Tensor, sizes: Autoencoder, activation: str, precision: str, stride: int = 1) -> Tensor:
     maps = layers.Conv2D(sizes.maps, 3, stride, "same", activation=activation, dtype=precision)(maps)
     return layers.SpatialDropout2D(sizes.dropout, dtype=precision)(maps) if sizes.dropout else maps
 
@@ -34,23 +32,17 @@ def _stacked(earlier: Tensor, new: Tensor, sizes: Autoencoder) -> Tensor:
 
 def _hidden(inputs: Tensor, sizes: Autoencoder, activation: str, precision: str) -> Tensor:
     dense: Any = partial(layers.Dense, dtype=precision)
-    return skip_perceptron(
-        inputs, sizes.layers, sizes.units, activation=activation, skips=sizes.skips, dense=dense
-    )
+    return skip_perceptron(inputs, sizes.layers, sizes.units, activation=activation, skips=sizes.skips, dense=dense)
 
 
-def _dense_trunk(
-    inputs: Tensor, sizes: Autoencoder, activation: str, precision: str
-) -> tuple[Tensor, list[Tensor]]:
+def _dense_trunk(inputs: Tensor, sizes: Autoencoder, activation: str, precision: str) -> tuple[Tensor, list[Tensor]]:
     """The hidden layers that feed the bottleneck, and every convolution's maps."""
     stack, maps = inputs, []
     for stride in _STRIDES:
         maps.append(_convolution(stack, sizes, activation, precision, stride))
         stack = _stacked(stack, maps[-1], sizes)
     projections = [
-        layers.Dense(sizes.projection, activation=activation, dtype=precision)(
-            layers.Flatten(dtype=precision)(layer)
-        )
+        layers.Dense(sizes.projection, activation=activation, dtype=precision)(layers.Flatten(dtype=precision)(layer))
         for layer in (maps if sizes.skips else maps[-1:])
     ]
     return _hidden(join(projections), sizes, activation, precision), maps

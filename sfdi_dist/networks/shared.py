@@ -39,13 +39,7 @@ def shared_encoder(channels: int, sizes: Autoencoder) -> keras.Model:
     # Both the whole window and its middle, so that a boundary in the window need not blur the call. The maximum
     # keeps a single telling feature, such as a cyst, from being averaged away.
     texture = join(
-        [
-            _whole(near, 6),
-            _middle(near, 6),
-            _whole(wide, 4),
-            _middle(wide, 4),
-            layers.MaxPooling2D(4, 1)(wide),
-        ]
+        [_whole(near, 6), _middle(near, 6), _whole(wide, 4), _middle(wide, 4), layers.MaxPooling2D(4, 1)(wide)]
     )
     spectrum = join([_whole(coarse, 8), _middle(coarse, 8)])
     # In logs, how strong a texture is and what kind it is come apart.

@@ -10,21 +10,7 @@ from sfdi_dist.settings import PATCH
 
 _CANVAS = 40  # larger than a patch, so that neither the Fourier transform's wrapping nor padding shows
 _FIELDS, _MAPS, _BANDS = 3, 12, 8
-_LAGS = (
-    (0, 1),
-    (1, 0),
-    (1, 1),
-    (0, 2),
-    (2, 0),
-    (2, 2),
-    (2, -2),
-    (0, 4),
-    (4, 0),
-    (4, 4),
-    (4, -4),
-    (0, 8),
-    (8, 0),
-)
+_LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (2, 2), (2, -2), (0, 4), (4, 0), (4, 4), (4, -4), (0, 8), (8, 0))
 
 
 def _log_power(values: Tensor, axis: tuple[int, ...] = (1, 2)) -> Tensor:

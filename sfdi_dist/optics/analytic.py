@@ -23,6 +23,4 @@ def _subdiffuse(fx: float, musp: np.ndarray, gamma: np.ndarray) -> np.ndarray:
 
 def analytic(fx: np.ndarray, mua: np.ndarray, musp: np.ndarray, gamma: np.ndarray, n: float) -> np.ndarray:
     """R as (frequency, pixel) for flat arrays of properties. The two equations do not meet at the join."""
-    return np.stack(
-        [_diffuse(f, mua, musp, n) if f < SUBDIFFUSE_FROM else _subdiffuse(f, musp, gamma) for f in fx]
-    )
+    return np.stack([_diffuse(f, mua, musp, n) if f < SUBDIFFUSE_FROM else _subdiffuse(f, musp, gamma) for f in fx])

@@ -79,11 +79,7 @@ def demodulate(frames: ArrayLike) -> np.ndarray:
 
 
 def calibrate(
-    frames: ArrayLike,
-    reference_frames: ArrayLike,
-    reference_rd: ArrayLike,
-    *,
-    exposure_ratio: ArrayLike = 1.0,
+    frames: ArrayLike, reference_frames: ArrayLike, reference_rd: ArrayLike, *, exposure_ratio: ArrayLike = 1.0
 ) -> np.ndarray:
     """Reflectance as float32 (wavelength, frequency, y, x); NaN where the reference shows no stripes.
 

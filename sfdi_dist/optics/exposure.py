@@ -38,9 +38,7 @@ def saturated(frames: np.ndarray, level: float | None) -> np.ndarray:
 
 
 @kernel
-def _flag_weak(
-    start: int, stop: int, cube: np.ndarray, lowest: int, floor: float, quality: np.ndarray
-) -> None:
+def _flag_weak(start: int, stop: int, cube: np.ndarray, lowest: int, floor: float, quality: np.ndarray) -> None:
     for wavelength in range(cube.shape[0]):
         flags = quality[wavelength, start:stop]
         for frequency in range(cube.shape[1]):

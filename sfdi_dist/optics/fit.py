@@ -29,14 +29,10 @@ def first_guesses(problem: Problem, grid: Grid) -> Guesses:
     from scipy.spatial import KDTree
 
     low, *between, high = np.eye(len(problem.fx))[np.argsort(problem.fx)]
-    middle = (
-        np.average(between, axis=0, weights=0.5 ** np.arange(len(between))) if problem.gamma is None else high
-    )
+    middle = np.average(between, axis=0, weights=0.5 ** np.arange(len(between))) if problem.gamma is None else high
     projection = np.stack([low, middle - low, high - middle])
     features = grid.log_rd @ projection.T
-    slopes = np.stack(np.gradient(features, axis=(0, 1, 2)), axis=-1)[
-        ..., : problem.unknowns, : problem.unknowns
-    ]
+    slopes = np.stack(np.gradient(features, axis=(0, 1, 2)), axis=-1)[..., : problem.unknowns, : problem.unknowns]
     orientation = np.sign(np.linalg.det(slopes)).ravel()
     near_side = orientation == np.sign(orientation.sum())
     nodes = grid.origin + np.indices(features.shape[:3]).reshape(3, -1).T * grid.spacing
@@ -44,12 +40,8 @@ def first_guesses(problem: Problem, grid: Grid) -> Guesses:
     origin, width = features.min(axis=0), np.maximum(np.ptp(features, axis=0), 1e-6) / _GUESS_CELLS
     centres = origin + width * (np.indices([_GUESS_CELLS] * 3).reshape(3, -1).T + 0.5)
     unknowns = np.empty((2, len(centres), 3), f32)
-    for guesses, side, reach in zip(
-        unknowns, (near_side, ~near_side), (np.inf, np.linalg.norm(width)), strict=True
-    ):
-        _, nearest = KDTree(features[side], compact_nodes=False).query(
-            centres, eps=0.3, distance_upper_bound=reach
-        )
+    for guesses, side, reach in zip(unknowns, (near_side, ~near_side), (np.inf, np.linalg.norm(width)), strict=True):
+        _, nearest = KDTree(features[side], compact_nodes=False).query(centres, eps=0.3, distance_upper_bound=reach)
         guesses[:] = np.vstack([nodes[side], [np.nan] * 3])[nearest]
     return Guesses(unknowns, f32(projection / width[:, None]), f32(origin / width))
 
@@ -60,9 +52,7 @@ def clamped_index(position: Any, count: int) -> Any:
 
 
 @inline
-def guess_block(
-    guesses: Guesses, log_rd: np.ndarray, count: int, places: np.ndarray, solved: np.ndarray
-) -> None:
+def guess_block(guesses: Guesses, log_rd: np.ndarray, count: int, places: np.ndarray, solved: np.ndarray) -> None:
     places[:] = 0
     position, table = solved[0], guesses.unknowns[0]
     for axis in range(3):
@@ -72,9 +62,7 @@ def guess_block(
             for pixel in range(count):
                 position[pixel] += share * row[pixel]
         for pixel in range(count):
-            places[pixel] = places[pixel] * np.uint32(_GUESS_CELLS) + clamped_index(
-                position[pixel], _GUESS_CELLS
-            )
+            places[pixel] = places[pixel] * np.uint32(_GUESS_CELLS) + clamped_index(position[pixel], _GUESS_CELLS)
     for pixel in range(count):
         for axis in range(3):
             solved[axis, pixel] = table[places[pixel], axis]

@@ -90,9 +90,7 @@ def ripples(frames: np.ndarray, fringes: Fringes, fx: np.ndarray) -> np.ndarray:
         waves = np.exp((2j * np.pi * nearby[..., None] * np.arange(span)).astype(np.complex64))
         leak = np.abs(np.einsum("wfnp,wp->wfn", waves, weights.sum(axis=1))).max(axis=-1)
         scores.append(found / (power * _RIPPLE / 2 + 1.5 * leak + chance))
-    jitter = [
-        _jitter(units[:, k], weights, cycles) for k, cycles in enumerate(np.median(fringes.cycles, axis=0))
-    ]
+    jitter = [_jitter(units[:, k], weights, cycles) for k, cycles in enumerate(np.median(fringes.cycles, axis=0))]
     return np.stack([*scores, np.transpose(jitter)], axis=-1) * (fx > 0)[:, None]
 
 
@@ -104,11 +102,7 @@ def _jitter(units: np.ndarray, weights: np.ndarray, cycles: float) -> np.ndarray
     if cycles * units.shape[-1] < 4:
         return np.zeros(len(units))
     lag = max(1, round(0.5 / cycles))  # half a period on, the same error turns the angle the other way
-    ahead, behind, weights = (
-        units[..., lag:],
-        units[..., :-lag],
-        np.minimum(weights[..., lag:], weights[..., :-lag]),
-    )
+    ahead, behind, weights = (units[..., lag:], units[..., :-lag], np.minimum(weights[..., lag:], weights[..., :-lag]))
     steps = ahead * behind.conj()
     usual = np.angle((steps * weights).sum(axis=(1, 2), keepdims=True))
     shaking = np.abs((steps * np.exp(-1j * usual)).imag)

@@ -5,6 +5,7 @@ leading bits of a float are a ready-made logarithmic index, so no pixel needs a 
 """
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,7 @@ def _split(odds: Any, first: int, last: int) -> tuple[Any, Any]:
     """A node and the fraction of the way to the next. Odds off the table land on its border of NaN."""
     bits = f32(odds).view(np.int32)
     node = min(max(np.int32(bits >> np.int32(_SHIFT)), np.int32(first)), np.int32(last - 1))
-    return np.int32(node - np.int32(first)), f32(np.int32(bits & np.int32((1 << _SHIFT) - 1))) * f32(
-        2.0**-_SHIFT
-    )
+    return np.int32(node - np.int32(first)), f32(np.int32(bits & np.int32((1 << _SHIFT) - 1))) * f32(2.0**-_SHIFT)
 
 
 @kernel
@@ -49,9 +48,7 @@ def _look_up(
         mua, musp = out[0, first:last], out[1, first:last]
         for pixel in range(flags.size):
             row, down[pixel] = _split(low[pixel] / (f32(1) - low[pixel]), _FIRST_ROW, _LAST_ROW)
-            column, across[pixel] = _split(
-                high[pixel] / (low[pixel] - high[pixel]), _FIRST_COLUMN, _LAST_COLUMN
-            )
+            column, across[pixel] = _split(high[pixel] / (low[pixel] - high[pixel]), _FIRST_COLUMN, _LAST_COLUMN)
             nodes[pixel] = row * np.int32(_COLUMNS) + column
         for pixel in range(flags.size):
             node, u, v = nodes[pixel], down[pixel], across[pixel]
@@ -75,9 +72,7 @@ class LookupSolver:
             odds = (np.arange(first, last + 1, dtype=np.int32) << _SHIFT).view(f32).astype(float)
             return odds / (1 + odds)
 
-        low, ratio = np.meshgrid(
-            share(_FIRST_ROW, _LAST_ROW), share(_FIRST_COLUMN, _LAST_COLUMN), indexing="ij"
-        )
+        low, ratio = np.meshgrid(share(_FIRST_ROW, _LAST_ROW), share(_FIRST_COLUMN, _LAST_COLUMN), indexing="ij")
         rd = np.stack([low, low * ratio]).reshape(2, -1)[np.argsort(problem.fx)].astype(f32)
         fit = FitSolver(problem)
         # Solve past the range, so that cells on its edge have all four corners.
@@ -86,6 +81,9 @@ class LookupSolver:
         fit(rd, quality, solved)
         solved[:, quality != 0] = np.nan
         values = solved.T.reshape(*low.shape, 2)
+        for axis, shift in 2 * list(product((0, 1), (1, -1))):  # where μa barely shows, one cell can span that margin
+            beyond = 2 * np.roll(values, shift, axis) - np.roll(values, 2 * shift, axis)
+            values = np.where(np.isnan(values), beyond, values)
         values[[0, -1]] = values[:, [0, -1]] = np.nan
         down = np.roll(values, -1, axis=0) - values
         terms = [values, down, np.roll(values, -1, axis=1) - values, np.roll(down, -1, axis=1) - down]
@@ -96,6 +94,4 @@ class LookupSolver:
         self._low, self._high = np.argsort(problem.fx)
 
     def __call__(self, rd: np.ndarray, quality: np.ndarray, out: np.ndarray) -> None:
-        in_parallel(
-            _look_up, quality.size, self._table, self._limits, rd[self._low], rd[self._high], quality, out
-        )
+        in_parallel(_look_up, quality.size, self._table, self._limits, rd[self._low], rd[self._high], quality, out)

@@ -11,15 +11,7 @@ from typing import Any
 import numpy as np
 
 from sfdi_dist.kernels import f32, in_parallel, inline, kernel
-from sfdi_dist.optics.fit import (
-    DECISIVE,
-    Guesses,
-    clamped_index,
-    first_guesses,
-    fit_pixel,
-    guess_block,
-    try_far_side,
-)
+from sfdi_dist.optics.fit import DECISIVE, Guesses, clamped_index, first_guesses, fit_pixel, guess_block, try_far_side
 from sfdi_dist.optics.problem import BLOCK, Grid, Problem, noise_weight, read_block, write_block
 
 _STEPS = 6
@@ -95,9 +87,7 @@ def _solve(
             misfit[pixel] = fit_pixel(grid, log_rd, np.int64(pixel), solved, scratch)
         for turn in range(flags.size):
             if misfit[turn] > DECISIVE and not flags[turn] and not np.isnan(far_side[places[turn], 0]):
-                misfit[turn] = try_far_side(
-                    grid, far_side[places[turn]], log_rd, turn, solved, misfit[turn], scratch
-                )
+                misfit[turn] = try_far_side(grid, far_side[places[turn]], log_rd, turn, solved, misfit[turn], scratch)
         write_block(solved, misfit, limits, first, flags, out)
 
 
@@ -105,7 +95,7 @@ class NewtonSolver:
     @staticmethod
     def prepare(problem: Problem) -> dict[str, np.ndarray]:
         grid = problem.grid()
-        shape, count = np.subtract(grid.log_rd.shape[:3], 1), len(problem.fx)
+        shape, count = [nodes - 1 for nodes in grid.log_rd.shape[:3]], len(problem.fx)
         corners = np.lib.stride_tricks.sliding_window_view(grid.log_rd, (2, 2, 2), axis=(0, 1, 2))
         corners = corners.reshape(-1, count, 8).astype(float)
         slopes = corners @ ((np.indices((2, 2, 2)).reshape(3, 8).T - 0.5) / 2 / grid.spacing)

@@ -16,9 +16,7 @@ BLOCK = 512  # pixels that a kernel works on at once, so that its passes stay in
 RELATIVE_NOISE, NOISE_FLOOR = 0.01, 0.003  # σ² of R is (0.01 R)² + 0.003²
 POOR_MISFIT = 25.0  # a residual of 5σ, squared
 _EDGE_TOLERANCE = 0.01  # so that a value on the range's edge survives the solver's own error
-LOW_SIGNAL, OUT_OF_RANGE, POOR_FIT = map(
-    np.uint8, (Quality.LOW_SIGNAL, Quality.OUT_OF_RANGE, Quality.POOR_FIT)
-)
+LOW_SIGNAL, OUT_OF_RANGE, POOR_FIT = map(np.uint8, (Quality.LOW_SIGNAL, Quality.OUT_OF_RANGE, Quality.POOR_FIT))
 
 
 class Grid(NamedTuple):
@@ -69,11 +67,9 @@ class Problem:
         box = self.search_box()
         # Steps of 0.05 in γ put a node on the transport model's kink.
         cells = refinement * np.round(np.ptp(box, axis=1) / [0.125, 0.06, 0.05]).astype(int)
-        axes = [np.linspace(*span, count + 1) for span, count in zip(box, cells, strict=True)]
+        axes = [np.linspace(low, high, count + 1) for (low, high), count in zip(box, cells, strict=True)]
         log_rd = self.log_reflectance(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))
-        return Grid(
-            np.ascontiguousarray(log_rd, f32), box[:, 0].astype(f32), f32(np.ptp(box, axis=1) / cells)
-        )
+        return Grid(np.ascontiguousarray(log_rd, f32), box[:, 0].astype(f32), f32(np.ptp(box, axis=1) / cells))
 
 
 def noise_weight(rd: Any) -> Any:
@@ -108,13 +104,7 @@ def write_block(
             outside = np.uint8(0) if (values[pixel] >= lowest) & (values[pixel] <= highest) else OUT_OF_RANGE
             flags[pixel] = flags[pixel] if flags[pixel] else outside
     stop = start + flags.size
-    mua, musp, log_ratio, log_musp, nan = (
-        out[0, start:stop],
-        out[1, start:stop],
-        solved[0],
-        solved[1],
-        f32(np.nan),
-    )
+    mua, musp, log_ratio, log_musp, nan = (out[0, start:stop], out[1, start:stop], solved[0], solved[1], f32(np.nan))
     for pixel in range(flags.size):
         mua[pixel] = nan if flags[pixel] else fast_exp(log_ratio[pixel] + log_musp[pixel])
     for pixel in range(flags.size):

@@ -26,10 +26,7 @@ def _gamma_weights(gammas: np.ndarray) -> np.ndarray:
     """(len(gammas), len(GAMMAS)) weights of a cubic on each side of the join, which evens out noise."""
     weights = np.zeros((gammas.size, GAMMAS.size))
     join = int(np.searchsorted(GAMMAS, GAMMA_JOIN))
-    for wanted, known in (
-        (gammas <= GAMMA_JOIN, GAMMAS < GAMMA_JOIN),
-        (gammas > GAMMA_JOIN, GAMMAS > GAMMA_JOIN),
-    ):
+    for wanted, known in ((gammas <= GAMMA_JOIN, GAMMAS < GAMMA_JOIN), (gammas > GAMMA_JOIN, GAMMAS > GAMMA_JOIN)):
         at, nodes = (np.vander(g - GAMMA_JOIN, 4)[:, :3] for g in (gammas[wanted], GAMMAS[known]))
         weights[np.ix_(wanted, known)] = at @ np.linalg.pinv(nodes)
     weights[:, join] = 1 - weights.sum(axis=1)
@@ -93,13 +90,9 @@ def _interpolate(
             out[:, pixel] = np.nan
             continue
         g, dg = _locate((gamma[pixel] - _GAMMA_SPAN[0]) / (_GAMMA_SPAN[1] - _GAMMA_SPAN[0]), table.shape[0])
-        a, da = _locate(
-            (log_ratio - _LOG_ABSORPTION[0]) / (_LOG_ABSORPTION[1] - _LOG_ABSORPTION[0]), table.shape[1]
-        )
+        a, da = _locate((log_ratio - _LOG_ABSORPTION[0]) / (_LOG_ABSORPTION[1] - _LOG_ABSORPTION[0]), table.shape[1])
         for k in range(fx.size):
-            f, df = _locate(
-                np.arcsinh(fx[k] / musp[pixel] / _FREQUENCY_KNEE) / _FREQUENCY_SPAN, table.shape[2]
-            )
+            f, df = _locate(np.arcsinh(fx[k] / musp[pixel] / _FREQUENCY_KNEE) / _FREQUENCY_SPAN, table.shape[2])
             total = 0.0
             for i in range(2):
                 for j in range(2):

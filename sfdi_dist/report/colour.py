@@ -53,12 +53,10 @@ def _rgb_weights(wavelengths_nm: tuple[float, ...]) -> np.ndarray | None:
         * colour.SDS_ILLUMINANTS["D65"][spectrum][:, None]
     )
     # The spectrum is taken to run straight between the measured wavelengths, and flat beyond them.
-    shares = np.array(
-        [np.interp(spectrum, np.sort(wavelengths_nm), own) for own in np.eye(len(order))[:, order]]
+    shares = np.array([np.interp(spectrum, np.sort(wavelengths_nm), own) for own in np.eye(len(order))[:, order]])
+    return (shares @ response @ colour.RGB_COLOURSPACES["sRGB"].matrix_XYZ_to_RGB.T / response[:, 1].sum()).astype(
+        np.float32
     )
-    return (
-        shares @ response @ colour.RGB_COLOURSPACES["sRGB"].matrix_XYZ_to_RGB.T / response[:, 1].sum()
-    ).astype(np.float32)
 
 
 def has_true_colour(wavelengths_nm: tuple[float, ...]) -> bool:
@@ -66,9 +64,9 @@ def has_true_colour(wavelengths_nm: tuple[float, ...]) -> bool:
 
 
 _LINEAR = np.linspace(0, 1, 4096)
-_SRGB = np.round(
-    255 * np.where(_LINEAR < 0.0031308, 12.92 * _LINEAR, 1.055 * _LINEAR ** (1 / 2.4) - 0.055)
-).astype(np.uint8)
+_SRGB = np.round(255 * np.where(_LINEAR < 0.0031308, 12.92 * _LINEAR, 1.055 * _LINEAR ** (1 / 2.4) - 0.055)).astype(
+    np.uint8
+)
 
 
 def true_colour(rd: np.ndarray, wavelengths_nm: tuple[float, ...]) -> np.ndarray:

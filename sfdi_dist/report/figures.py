@@ -34,9 +34,7 @@ def _text(name: str) -> str:
 
 def _mosaic(patches: np.ndarray, columns: int, gap: int = 0) -> np.ndarray:
     """(n, y, x, channel) -> (channel, y, x), with NaN between the patches."""
-    padded = np.pad(
-        patches, ((0, -len(patches) % columns), (0, gap), (0, gap), (0, 0)), constant_values=np.nan
-    )
+    padded = np.pad(patches, ((0, -len(patches) % columns), (0, gap), (0, gap), (0, 0)), constant_values=np.nan)
     _, height, width, channels = padded.shape
     return (
         padded.reshape(-1, columns, height, width, channels)
@@ -50,9 +48,7 @@ def _views(image: np.ndarray, instrument: Instrument) -> Iterator[tuple[str, np.
     cube = image.reshape(len(instrument.wavelengths_nm), -1, *image.shape[1:])
     title = "CIE 1931 colour" if colour.has_true_colour(instrument.wavelengths_nm) else "Reflectance"
     yield title, colour.true_colour(image[instrument.lowest_channels], instrument.wavelengths_nm)
-    for fx, planes in list(zip(instrument.frequencies_per_mm, cube.swapaxes(0, 1), strict=True))[
-        :_MOST_FREQUENCIES
-    ]:
+    for fx, planes in list(zip(instrument.frequencies_per_mm, cube.swapaxes(0, 1), strict=True))[:_MOST_FREQUENCIES]:
         mean = planes.mean(axis=0)
         yield f"fx = {fx:g} mm⁻¹", np.clip(mean, *np.nanpercentile(mean[::3, ::3], [0.5, 99.5]))
 
@@ -157,13 +153,7 @@ def evaluation(variants: Mapping[str, Any], classes: Sequence[str]) -> bytes:
     confusion.imshow(shares, cmap="cividis", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(shares):
         confusion.text(
-            column,
-            row,
-            f"{share:.2f}",
-            ha="center",
-            va="center",
-            size=8,
-            color="black" if share > 0.5 else "white",
+            column, row, f"{share:.2f}", ha="center", va="center", size=8, color="black" if share > 0.5 else "white"
         )
     confusion.set_xticks(range(len(classes)), map(_text, classes), rotation=30, ha="right")
     confusion.set_yticks(range(len(classes)), map(_text, classes))

@@ -18,9 +18,7 @@ def patch_medians(patches: np.ndarray, provenance: Provenance) -> dict[str, np.n
     """Each patch's median μa, μs′ and, where it is estimated, γ, as (n, wavelength)."""
     instrument, problem = provenance.instrument, provenance.problem
     used = [instrument.frequencies_per_mm.index(fx) for fx in problem.fx]
-    cube = patches.reshape(
-        len(patches), -1, len(instrument.wavelengths_nm), len(instrument.frequencies_per_mm)
-    )
+    cube = patches.reshape(len(patches), -1, len(instrument.wavelengths_nm), len(instrument.frequencies_per_mm))
     maps = PropertyEstimator(problem.fx, problem.n, problem.model, gamma=problem.gamma).of_cube(
         cube.transpose(2, 3, 0, 1)[:, used]
     )
@@ -41,10 +39,7 @@ def model_figures(model: Model, training: Pool, validation: Pool) -> Iterator[tu
     """(name, JPEG) of each figure that the model's stages allow."""
     card, family, rng = model.card, model.family, np.random.default_rng(0)
     stages = {stage.split("-")[0]: stage for stage in card.weights if stage != "familiarity"}
-    yield (
-        "curves",
-        figures.curves({kind: card.read_curves(model.folder, stage) for kind, stage in stages.items()}),
-    )
+    yield ("curves", figures.curves({kind: card.read_curves(model.folder, stage) for kind, stage in stages.items()}))
     if family.is_shared and "texture" not in stages:
         return
 

@@ -38,9 +38,7 @@ def csv_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     def as_text(cell: Any) -> Any:
         if isinstance(cell, float):
             return f"{cell:.6g}"
-        return (
-            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-        )
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
     text = StringIO()
     csv.writer(text).writerows([header, *([as_text(cell) for cell in row] for row in rows)])

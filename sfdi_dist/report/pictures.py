@@ -65,7 +65,7 @@ def value_layer(
     low, median, high = np.percentile(known, [0.5, 50, 99.5]).tolist() if known.size else (0.0, None, 1.0)
     low, high = span or (low, max(high, low + 0.01 * abs(low) + 1e-6))
     levels = np.clip((shown - np.float32(low)) * np.float32(254 / (high - low)) + np.float32(0.5), 0, 254)
-    palette = np.vstack([colour.ramp(ramp), np.uint8([[128, 128, 128]])])
+    palette = np.vstack([colour.ramp(ramp), np.full(3, 128, np.uint8)])
     return Layer(
         key,
         title,
@@ -80,11 +80,7 @@ def value_layer(
 
 
 def overview(
-    photo: Image.Image,
-    malignant: np.ndarray | None,
-    uncalled: np.ndarray | None,
-    width_mm: float | None,
-    note: str,
+    photo: Image.Image, malignant: np.ndarray | None, uncalled: np.ndarray | None, width_mm: float | None, note: str
 ) -> bytes:
     """A JPEG of the specimen with what is malignant and uncalled laid over it, and a scale bar."""
     size = tuple(max(1, round(length * _OVERVIEW_SIDE / max(photo.size))) for length in photo.size)

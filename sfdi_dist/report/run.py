@@ -13,9 +13,9 @@ from sfdi_dist.storage.record import RunRecord, SampleRecord
 CAPTIONS = {
     "evaluation": "Cross-validation: ROC curves, and the first model's confusion matrix as shares of each true class.",
     "curves": "Training losses. They should fall and level off; a GAN's two should stay apart from zero.",
-    "latent": "Validation patches in a 2-D picture of the latent space. Classes that overlap here are hard to tell apart.",
+    "latent": "Validation patches in a 2-D picture of the latent space. Classes that overlap are hard to tell apart.",
     "atlas": "What the decoder draws on a 40×40 grid over [−4, 4]² of that picture: in colour, then at each frequency.",
-    "reconstructions": "Validation patches, and what the decoder draws from their first latent units. Only clamping orders the units.",
+    "reconstructions": "Validation patches, redrawn from their first latent units. Only clamping orders the units.",
     "synthetic": "Optical properties of real training patches beside synthetic ones. The boxes of a pair should match.",
 }
 _COLUMNS = (

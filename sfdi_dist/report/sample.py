@@ -33,9 +33,7 @@ def named_maps(maps: SampleMaps, setup: Setup) -> Iterator[tuple[str, float | No
     """(quantity, wavelength if it has one, values (y, x)) of every property map."""
     for quantity in ("mua", "musp", "gamma"):
         if (stack := getattr(maps.properties, quantity)) is not None:
-            yield from (
-                (quantity, nm, values) for nm, values in zip(setup.wavelengths_nm, stack, strict=True)
-            )
+            yield from ((quantity, nm, values) for nm, values in zip(setup.wavelengths_nm, stack, strict=True))
     yield from ((quantity, None, values) for quantity, values in maps.derived.items())
 
 
@@ -50,9 +48,7 @@ def regions_geojson(calls: Calls) -> dict[str, Any]:
             "classification": {"name": "malignant", "color": list(colour.MALIGNANT)},
             "measurements": {name: value for name, value in measurements.items() if value is not None},
         }
-        features.append(
-            {"type": "Feature", "geometry": region.shape.__geo_interface__, "properties": properties}
-        )
+        features.append({"type": "Feature", "geometry": region.shape.__geo_interface__, "properties": properties})
     return {"type": "FeatureCollection", "features": features}
 
 
@@ -72,14 +68,7 @@ def _call_layers(calls: Calls, step: int) -> dict[str, Any]:
     risk = np.where(called, calls.risk, np.float32(np.nan))
     return {
         "risk": pictures.value_layer(
-            "risk",
-            "Probability of malignancy",
-            "",
-            risk,
-            scale=1,
-            longest=_SHARP,
-            ramp="inferno",
-            span=(0, 1),
+            "risk", "Probability of malignancy", "", risk, scale=1, longest=_SHARP, ramp="inferno", span=(0, 1)
         ),
         "classes_uri": pictures.indexed(calls.classes[::step, ::step], palette),
         "legend": [{"name": name, "colour": palette[number].tolist()} for number, name in names.items()],
@@ -96,11 +85,11 @@ def sample_page(
     photo = Image.fromarray(
         colour.true_colour(scan.cube[:, scan.lowest_frequency, ::step, ::step], setup.wavelengths_nm)
     )
-    note = (
-        SIMULATED_MODEL if calls and calls.card.provenance.simulated else "Simulated tissue" * setup.simulated
+    note = SIMULATED_MODEL if calls and calls.card.provenance.simulated else "Simulated tissue" * setup.simulated
+    malignant, uncalled = (calls.margins.malignant, calls.classes == NO_CALL) if calls else (None, None)
+    overview = pictures.overview(
+        photo, malignant, uncalled, setup.pixel_size_mm and setup.pixel_size_mm * shape[1], note
     )
-    masks = (calls.margins.malignant, calls.classes == NO_CALL) if calls else (None, None)
-    overview = pictures.overview(photo, *masks, setup.pixel_size_mm and setup.pixel_size_mm * shape[1], note)
 
     every = -(-3 * len(setup.wavelengths_nm) // _MOST_LAYERS)
     layers = [

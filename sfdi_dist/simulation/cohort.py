@@ -1,7 +1,7 @@
 """A simulated study on disk, with its ground truth."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BytesIO
 
 import numpy as np
@@ -23,7 +23,7 @@ class Cohort:
     view: str = "surface"
     variation: float = 1
     fault: Fault | None = None  # of the first sample, or of all where it is the instrument's
-    instrument: VirtualInstrument = VirtualInstrument()
+    instrument: VirtualInstrument = field(default_factory=VirtualInstrument)
 
     def name(self, index: int) -> str:
         return f"sim{self.seed}-{index + 1:03}"
@@ -44,29 +44,21 @@ class Cohort:
         return self.instrument.scan(rng, specimen, self.exposure_ms(index), self._fault_of(index))
 
     def phantom_frames(self) -> np.ndarray:
-        return self.instrument.scan_phantom(
-            np.random.default_rng([self.seed, 0]), self.shape, self._fault_of(None)
-        )
+        return self.instrument.scan_phantom(np.random.default_rng([self.seed, 0]), self.shape, self._fault_of(None))
 
     def write_sample(self, folder: str, index: int) -> None:
         name, specimen, fault = self.name(index), self.specimen(index), self._fault_of(index)
         scan = _tiff(as_saved(self.frames(index, specimen), fault))
-        files.write_bytes(
-            f"{folder}/scans/{name}.tif", scan[: len(scan) // 2] if fault == "truncated" else scan
-        )
+        files.write_bytes(f"{folder}/scans/{name}.tif", scan[: len(scan) // 2] if fault == "truncated" else scan)
         files.write_bytes(f"{folder}/labels/{name}.tif", _tiff(specimen.labels))
         for part in ("classes", "mua", "musp", "gamma"):
             files.write_bytes(f"{folder}/truth/{name}/{part}.tif", _tiff(getattr(specimen, part)))
 
     def write_study(self, folder: str) -> str:
         """Everything but the samples' own files. Returns the study file's path."""
-        files.write_bytes(
-            f"{folder}/phantom.tif", _tiff(as_saved(self.phantom_frames(), self._fault_of(None)))
-        )
+        files.write_bytes(f"{folder}/phantom.tif", _tiff(as_saved(self.phantom_frames(), self._fault_of(None))))
         phantom = [",".join(f"{value:g}" for value in row) for row in self.instrument.phantom]
-        files.write_bytes(
-            f"{folder}/phantom.csv", "\n".join(["wavelength,mua,musp,n,gamma", *phantom, ""]).encode()
-        )
+        files.write_bytes(f"{folder}/phantom.csv", "\n".join(["wavelength,mua,musp,n,gamma", *phantom, ""]).encode())
         files.write_bytes(f"{folder}/samples.csv", "".join(self._sample_rows()).encode())
         fx = self.instrument.frequencies_per_mm
         study = {
@@ -78,11 +70,7 @@ class Cohort:
             **({"gamma": 1.8} if len(fx) == 2 else {}),
             "view": self.view,
             "references": {
-                "phantom": {
-                    "images": "phantom.tif",
-                    "properties": "phantom.csv",
-                    "exposure_ms": NOMINAL_EXPOSURE_MS,
-                }
+                "phantom": {"images": "phantom.tif", "properties": "phantom.csv", "exposure_ms": NOMINAL_EXPOSURE_MS}
             },
             "classes": list(TISSUES),
             "malignant": [MALIGNANT],

@@ -38,20 +38,14 @@ class VirtualInstrument:
     @property
     def phantom(self) -> np.ndarray:
         """Rows of (wavelength, μa, μs′, n, γ)."""
-        return np.array(
-            [(nm, 0.02, round(1.8 * (nm / 500) ** -1.0, 4), 1.4, 1.6) for nm in self.wavelengths_nm]
-        )
+        return np.array([(nm, 0.02, round(1.8 * (nm / 500) ** -1.0, 4), 1.4, 1.6) for nm in self.wavelengths_nm])
 
     def _reflectance(self, mua: np.ndarray, musp: np.ndarray, gamma: np.ndarray) -> np.ndarray:
         """(wavelength, 1 + frequency, ...): unmodulated light first, which sets every frame's mean level."""
-        rd = reflectance(
-            (0, *self.frequencies_per_mm), mua=mua, musp=musp, gamma=gamma, model=self.light_model
-        )
+        rd = reflectance((0, *self.frequencies_per_mm), mua=mua, musp=musp, gamma=gamma, model=self.light_model)
         return rd.swapaxes(0, 1).astype(np.float32)
 
-    def scan_phantom(
-        self, rng: np.random.Generator, shape: tuple[int, ...], fault: Fault | None = None
-    ) -> np.ndarray:
+    def scan_phantom(self, rng: np.random.Generator, shape: tuple[int, ...], fault: Fault | None = None) -> np.ndarray:
         _, mua, musp, _, gamma = self.phantom.T[..., None, None]
         rd = self._reflectance(mua, musp, gamma)
         return self._expose(rng, np.broadcast_to(rd, (*rd.shape[:2], *shape)), 1, fault, shots=4)
@@ -72,16 +66,14 @@ class VirtualInstrument:
             specimen.mua[:, tissue], specimen.musp[:, tissue], specimen.gamma[:, tissue]
         )
         spots = np.argwhere(tissue)
-        for y, x in spots[
-            rng.integers(len(spots), size=rng.poisson(1 + len(spots) * self.pixel_size_mm**2 / 300))
-        ]:
+        for y, x in spots[rng.integers(len(spots), size=rng.poisson(1 + len(spots) * self.pixel_size_mm**2 / 300))]:
             radius = rng.uniform(0.12, 0.3) / self.pixel_size_mm
             near = tuple(
                 slice(max(0, at - int(3 * radius)), min(length, at + int(3 * radius) + 1))
                 for at, length in zip((y, x), tissue.shape, strict=True)
             )
             rows, columns = np.ogrid[near]
-            rd[..., *near] += 4 * np.exp(-((((rows - y) ** 2 + (columns - x) ** 2) / radius**2) ** 2))
+            rd[..., near[0], near[1]] += 4 * np.exp(-((((rows - y) ** 2 + (columns - x) ** 2) / radius**2) ** 2))
         # The lamp drifts between the phantom's scan and this one.
         rd *= rng.normal(1, 0.01, (len(rd), 1, 1, 1)).astype(np.float32)
         return self._expose(rng, rd, exposure_ms / NOMINAL_EXPOSURE_MS, fault, shots=1)

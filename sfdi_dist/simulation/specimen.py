@@ -54,9 +54,7 @@ def _blob(
         for axis, middle, radius in zip(np.indices(shape, np.float32), centre, radii, strict=True)
     )
     angles, orders = np.linspace(-np.pi, np.pi, 720), np.arange(2, 10)[:, None]
-    waves = rng.normal(0, roughness / orders) * np.cos(
-        orders * angles + rng.uniform(0, 2 * np.pi, orders.shape)
-    )
+    waves = rng.normal(0, roughness / orders) * np.cos(orders * angles + rng.uniform(0, 2 * np.pi, orders.shape))
     return np.hypot(y, x) < np.interp(np.arctan2(y, x), angles, 1 + np.clip(waves.sum(axis=0), -0.3, 0.15))
 
 
@@ -69,9 +67,7 @@ def _layout(rng: np.random.Generator, shape: Shape, tumour: bool) -> tuple[np.nd
     kinds = [*rng.permutation(benign), *rng.choice(benign, count - len(benign))]
     seeds = size * (0.5 + 0.36 * np.sqrt(rng.uniform(0.15, 1, (count, 1))) * _directions(rng, count))
     y, x = (axis + 0.025 * span * clouds(rng, shape, span / 8) for axis in np.indices(shape, np.float32))
-    regions = 1 + np.argmin(
-        [(y - row) ** 2 + (x - column) ** 2 for row, column in seeds.astype(np.float32)], axis=0
-    )
+    regions = 1 + np.argmin([(y - row) ** 2 + (x - column) ** 2 for row, column in seeds.astype(np.float32)], axis=0)
     if tumour:
         centre = size * (0.5 + rng.uniform(0.05, 0.3) * _directions(rng, 1)[0])
         regions[_blob(rng, shape, centre, span * rng.uniform(0.13, 0.2, 2), 0.22)] = count + 1
@@ -127,7 +123,7 @@ def make_specimen(
     amplitude, power, gamma, blood, saturation = fields
     relative = np.array(wavelengths_nm, np.float32)[:, None, None] / 500
     musp = np.clip(amplitude * relative**-power, 0.3, 12)
-    oxy, deoxy = haemoglobin_absorption(np.clip(wavelengths_nm, 450, 1000)).T.astype(np.float32)[
+    oxy, deoxy = haemoglobin_absorption(np.clip(wavelengths_nm, 450, 1000).tolist()).T.astype(np.float32)[
         ..., None, None
     ]
     saturation = np.minimum(saturation, 0.98)

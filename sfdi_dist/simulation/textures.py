@@ -25,9 +25,7 @@ def clouds(rng: np.random.Generator, shape: Shape, size: float) -> np.ndarray:
     return _filtered(rng, shape, lambda ky, kx: np.exp(-(ky**2 + kx**2) * size**2 / 8))
 
 
-def _distance_to_seeds(
-    rng: np.random.Generator, shape: Shape, spacing: float
-) -> tuple[np.ndarray, np.ndarray]:
+def _distance_to_seeds(rng: np.random.Generator, shape: Shape, spacing: float) -> tuple[np.ndarray, np.ndarray]:
     free = rng.random(shape) > spacing**-2
     free[tuple(rng.integers(shape))] = False
     return ndimage.distance_transform_edt(free, return_indices=True)

@@ -34,9 +34,7 @@ class Roots:
         return Roots.of([*self.folders, folder])
 
     def guard(self, path: str) -> None:
-        if "\0" in path or not any(
-            f"{_real(split_name(path)[0])}/".startswith(f"{root}/") for root in self.folders
-        ):
+        if "\0" in path or not any(f"{_real(split_name(path)[0])}/".startswith(f"{root}/") for root in self.folders):
             raise ForbiddenError(
                 f"{path} is outside the folders that this service may use. Ask its operator for a --root."
             )

@@ -15,7 +15,7 @@ from sfdi_dist.errors import SfdiError
 from sfdi_dist.inference.mapper import Mapper
 from sfdi_dist.settings import Strict
 from sfdi_dist.stages.access import Roots, admitted_study
-from sfdi_dist.stages.cluster import Capacity
+from sfdi_dist.stages.capacity import Capacity
 from sfdi_dist.stages.map import WRITES, Results, map_study
 from sfdi_dist.stages.output import opened
 from sfdi_dist.storage import files
@@ -80,11 +80,7 @@ class Batches:
 
         try:
             with opened(out, *WRITES, keep_log=False) as output:
-                output.record.inputs |= {
-                    "study": path,
-                    "model": str(self._mapper.model_folder),
-                    "batch": path,
-                }
+                output.record.inputs |= {"study": path, "model": str(self._mapper.model_folder), "batch": path}
                 map_study(output, study, self._mapper, dispatch)
         except Exception as error:
             if not recorded.done():
@@ -111,17 +107,13 @@ class Batches:
         return self._describe(out, record)
 
     def _describe(self, out: str, record: RunRecord) -> Batch:
-        stage, outcomes = (
-            record.stages["maps"],
-            {name: s.maps for name, s in record.samples.items() if s.maps},
-        )
+        stage, outcomes = (record.stages["maps"], {name: s.maps for name, s in record.samples.items() if s.maps})
         errors = [(name, outcome.error) for name, outcome in outcomes.items() if outcome.error]
         return Batch(
             id=urlsafe_b64encode(out.encode()).decode().rstrip("="),
             out=out,
             status="running" if stage.status == "pending" or out in self._running else stage.status,
-            samples={"pending": 0, "done": 0, "failed": 0}
-            | Counter(outcome.status for outcome in outcomes.values()),
+            samples={"pending": 0, "done": 0, "failed": 0} | Counter(outcome.status for outcome in outcomes.values()),
             error=stage.error,
             sample_errors=dict(errors[:_MOST_ERRORS]),
         )

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.settings import Settings
 from sfdi_dist.stages import console
-from sfdi_dist.stages.cluster import Capacity, Needs, cluster_address, connected, fan_out, memory_for
+from sfdi_dist.stages.capacity import Capacity, Needs, memory_for
+from sfdi_dist.stages.cluster import cluster_address, connected, fan_out
 from sfdi_dist.stages.output import attempt
 from sfdi_dist.storage.record import Outcome
 from sfdi_dist.study.inputs import typical_bytes
@@ -15,16 +16,12 @@ from sfdi_dist.study.schema import Sample, Setup, Study
 
 
 def _check_sample(setup: Setup, sample: Sample, light_model: str) -> Outcome:
-    return attempt(
-        lambda: Outcome(status="done", warnings=read_scan(setup, sample, light_model).warnings), sample
-    )
+    return attempt(lambda: Outcome(status="done", warnings=read_scan(setup, sample, light_model).warnings), sample)
 
 
 def problems(study: Study, settings: Settings, address: str | None = None) -> Iterator[str]:
     """Each problem once, although a reference's is every sample's."""
-    calls = (
-        (sample.sample, (study.for_sample(sample), sample, settings.light_model)) for sample in study.samples
-    )
+    calls = ((sample.sample, (study.for_sample(sample), sample, settings.light_model)) for sample in study.samples)
     results: Iterator[tuple[str, Outcome | SfdiError]] = (
         (name, _check_sample(*arguments)) for name, arguments in calls
     )
@@ -34,9 +31,7 @@ def problems(study: Study, settings: Settings, address: str | None = None) -> It
             stack.enter_context(connected(address))
             if not settings.shared_disk:
                 Capacity.of_cluster().require_shared(study.all_sources())
-            results = fan_out(
-                _check_sample, calls, Needs(memory=memory_for(typical_bytes(study.samples))), "A check"
-            )
+            results = fan_out(_check_sample, calls, Needs(memory=memory_for(typical_bytes(study.samples))), "A check")
         for done, (name, result) in enumerate(results, 1):
             texts = (
                 [f"{name}: {result}"]

@@ -1,18 +1,18 @@
-"""Connecting to Ray, checking what it can offer, and spreading work over it."""
+"""Connecting to Ray, and spreading work over it."""
 
 import logging
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.kernels import thread_count
+from sfdi_dist.stages.capacity import Capacity, Needs
 
 Key = TypeVar("Key")
 RETRIES = 3  # for a task or replica whose process or node died
@@ -79,82 +79,6 @@ def _start_private_ray(stand_in_home: Path) -> None:
             runtime_env={"env_vars": workers_need},
             logging_level=logging.WARNING,
         )
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What one task, training worker or replica reserves."""
-
-    cpus: int = 1
-    gpus: int = 0
-    memory: int = 0  # bytes
-
-    def options(self) -> dict[str, int]:
-        return {"num_cpus": self.cpus, "num_gpus": self.gpus, "memory": self.memory}
-
-    def resources(self) -> dict[str, int]:
-        wanted = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory}
-        return {name: amount for name, amount in wanted.items() if amount}
-
-    def __str__(self) -> str:
-        return f"{self.cpus} CPU, {self.gpus} GPU and {self.memory / 2**30:.1f} GiB"
-
-
-def memory_for(input_bytes: int, *, tensorflow: bool = False) -> int:
-    """For a scan of this size: it, its reference, the cube and the maps, beside the libraries."""
-    return 6 * input_bytes + ((1024 if tensorflow else 384) << 20)
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """The nodes that the cluster has, or that its autoscaler can add."""
-
-    nodes: list[tuple[Mapping[str, float], int]]  # resources of a kind of node, and how many
-    several_machines: bool
-
-    @classmethod
-    def of_cluster(cls) -> "Capacity":
-        import ray
-
-        alive = [node for node in ray.nodes() if node["Alive"]]
-        machines = {(node["NodeManagerHostname"], node["NodeManagerAddress"]) for node in alive}
-        config = ray._private.state.state.get_cluster_config()
-        groups = [
-            # A group without a limit has -1, and one that has never run may not know its memory.
-            ({"memory": float("inf"), **group.resources}, 10_000 if group.max_count < 0 else group.max_count)
-            for group in (config.node_group_configs if config else [])
-            if group.max_count and group.resources.get("CPU")
-        ]
-        nodes = groups or [(node["Resources"], 1) for node in alive]
-        return cls(nodes, several_machines=len(machines) > 1 or bool(groups))
-
-    def room_for(self, needs: Needs) -> int:
-        """How many of these could run at once."""
-        wanted = needs.resources().items()
-        return sum(
-            count * int(min(resources.get(name, 0) / amount for name, amount in wanted))
-            for resources, count in self.nodes
-        )
-
-    def require(self, needs: Needs, count: int, what: str) -> None:
-        """Fail now where Ray would wait for ever."""
-        if (room := self.room_for(needs)) < count:
-            raise UsageError(
-                f"{what} needs {count} × ({needs}), but the cluster can hold only {room}, counting the nodes "
-                "that its autoscaler can add. Ask for fewer workers or GPUs, or allow more or larger nodes."
-            )
-
-    def gpus_for(self, wanted: bool | None) -> int:
-        """GPUs for each worker: one where they were asked for or, if nothing was said, where there are any."""
-        return int(self.room_for(Needs(gpus=1)) > 0 if wanted is None else wanted)
-
-    def require_shared(self, paths: Iterable[str]) -> None:
-        local = next((path for path in paths if "://" not in path), None)
-        if self.several_machines and local:
-            raise UsageError(
-                f"{local} is a local path, which the other machines of this cluster cannot reach. Use an "
-                "s3:// path, or set `shared_disk: true` in --config if every node mounts it."
-            )
 
 
 def fan_out(

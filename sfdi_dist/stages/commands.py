@@ -42,9 +42,7 @@ def _mapper(model: str, options: Options) -> Mapper:
     folder, settings = files.absolute(model), options.settings()
     card = ModelCard.read(folder)
     if options.changes.get("light_model") not in (None, card.provenance.light_model):
-        console.warn(
-            f"The model was trained on the {card.provenance.light_model} light model, so that one is used."
-        )
+        console.warn(f"The model was trained on the {card.provenance.light_model} light model, so that one is used.")
     card.require(folder, "autoencoder", "familiarity", *["properties"] * (settings.solver == "network"))
     return Mapper(settings, folder, card)
 
@@ -146,7 +144,7 @@ def evaluate(out: str, compare: Sequence[str], permute: bool, options: Options) 
     from sfdi_dist.training.folds import CLASSICAL
 
     settings = options.settings()
-    variants = {settings.preset: settings}
+    variants: dict[str, Settings] = {settings.preset: settings}
     for name in compare:
         if name == "classical":
             variants |= dict.fromkeys(CLASSICAL, settings)
@@ -214,27 +212,16 @@ def demo(out: str, options: Options) -> int:
     seed = options.settings().seed
     with opened(out, "cohort", "unseen", address=options.address) as output:
         cohort = simulate(Cohort(seed=seed), f"{output.folder}/cohort")
-        unseen = simulate(
-            Cohort(_DEMO_SPECIMENS, (1024, 1024), seed + 1, view="slice"), f"{output.folder}/unseen"
-        )
+        unseen = simulate(Cohort(_DEMO_SPECIMENS, (1024, 1024), seed + 1, view="slice"), f"{output.folder}/unseen")
         _run(output, cohort, unseen, options)
     return int(output.failed)
 
 
-def serve(
-    model: str, host: str, port: int, roots: Sequence[str], limits: Mapping[str, Any], options: Options
-) -> int:
+def serve(model: str, host: str, port: int, roots: Sequence[str], limits: Mapping[str, Any], options: Options) -> int:
     from sfdi_dist.stages.serve import serve
     from sfdi_dist.stages.service import Limits
 
-    serve(
-        _mapper(model, options),
-        host=host,
-        port=port,
-        roots=roots,
-        limits=Limits(**limits),
-        address=options.address,
-    )
+    serve(_mapper(model, options), host=host, port=port, roots=roots, limits=Limits(**limits), address=options.address)
     return 0
 
 
@@ -243,7 +230,5 @@ def build_table(out: str, photons: int, options: Options) -> int:
 
     if files.exists(path := files.absolute(out)):
         raise UsageError(f"{path} already exists. Name another file.")
-    files.write_bytes(
-        path, build_table(photons=photons, seed=options.settings().seed, address=options.address)
-    )
+    files.write_bytes(path, build_table(photons=photons, seed=options.settings().seed, address=options.address))
     return 0

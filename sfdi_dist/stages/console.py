@@ -32,11 +32,9 @@ def complain(text: str) -> None:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
-    """Yields a function of (title, done, total). A terminal gets a bar for each title; a log gets a line each quarter."""
+    """Yields a function of (title, done, total). A terminal gets a bar for each title, and a log a few lines."""
     columns = TextColumn("{task.description:<12}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    bars = Progress(
-        *columns, console=_out, redirect_stdout=False, redirect_stderr=False, refresh_per_second=2
-    )
+    bars = Progress(*columns, console=_out, redirect_stdout=False, redirect_stderr=False, refresh_per_second=2)
     tasks, quarters = {}, dict[str, int]()
 
     def show(title: str, done: int, total: int) -> None:
@@ -59,7 +57,7 @@ def chatter_logged(path: str) -> Iterator[None]:
             log = stack.enter_context(tempfile.TemporaryFile() if files.is_remote(path) else open(path, "ab"))  # noqa: SIM115
         for descriptor, stream, console in ((1, sys.stdout, _out), (2, sys.stderr, _errors)):
             stream.flush()
-            terminal = stack.enter_context(open(os.dup(descriptor), "w", encoding="utf-8"))  # noqa: SIM115
+            terminal = stack.enter_context(open(os.dup(descriptor), "w", encoding="utf-8"))
             console.file = terminal
             os.dup2(log.fileno(), descriptor)
             stack.callback(setattr, console, "file", None)
@@ -71,9 +69,7 @@ def chatter_logged(path: str) -> Iterator[None]:
             if isinstance(error, SfdiError):
                 raise
             logging.getLogger(__name__).exception("Unexpected error")
-            raise SfdiError(
-                f"Unexpected {type(error).__name__}: {error}. The details are in {path}."
-            ) from error
+            raise SfdiError(f"Unexpected {type(error).__name__}: {error}. The details are in {path}.") from error
         finally:
             if files.is_remote(path):
                 log.seek(0)

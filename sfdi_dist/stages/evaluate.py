@@ -47,11 +47,7 @@ def _scores(paths: list[str], tests: list[list[Group]], plan: Plan) -> dict[str,
         patients=np.repeat([group.patient for group in groups], rows),
         samples=np.repeat([group.sample for group in groups], rows),
     )
-    given = (
-        plan.provenance.classes,
-        np.isin(plan.provenance.classes, plan.provenance.malignant),
-        plan.settings.seed,
-    )
+    given = (plan.provenance.classes, np.isin(plan.provenance.classes, plan.provenance.malignant), plan.settings.seed)
     return {
         "patches": predictions.scores(*given),
         "regions": predictions.by_region().scores(*given),
@@ -59,16 +55,12 @@ def _scores(paths: list[str], tests: list[list[Group]], plan: Plan) -> dict[str,
     }
 
 
-def evaluate(
-    output: Output, settings: Settings, variants: Mapping[str, Settings], *, permute: bool = False
-) -> None:
+def evaluate(output: Output, settings: Settings, variants: Mapping[str, Settings], *, permute: bool = False) -> None:
     """Score each variant on the same folds. A name in CLASSICAL stands for that baseline."""
     out = output.folder
     provenance, groups = ingested(output.record, out)
     groups = _permuted(groups, settings.seed) if permute else groups
-    folds = make_folds(
-        classes_by_patient(groups), provenance.classes, folds=settings.folds, seed=settings.seed
-    )
+    folds = make_folds(classes_by_patient(groups), provenance.classes, folds=settings.folds, seed=settings.seed)
     tests = [[group for group in groups if group.patient in set(fold)] for fold in folds]
     rests = [[group for group in groups if group.patient not in set(fold)] for fold in folds]
 
@@ -90,24 +82,19 @@ def evaluate(
         if todo := [(path, call) for path, call in calls.items() if not files.exists(path)]:
             capacity = output.cluster(settings)
             needs = max(
-                (replace(worker_needs(call[0], capacity, 1), cpus=1) for _, call in todo),
-                key=lambda n: n.memory,
+                (replace(worker_needs(call[0], capacity, 1), cpus=1) for _, call in todo), key=lambda n: n.memory
             )
             show("folds", 0, len(todo))
             for done, (_, result) in enumerate(fan_out(_fold_task, todo, needs, "A fold"), 1):
                 if isinstance(result, SfdiError):
                     raise result
                 show("folds", done, len(todo))
-        scored = {
+        scored: dict[str, Any] = {
             name: {"settings": None if name in CLASSICAL else variants[name].model_dump(mode="json")}
             | _scores(own, tests, calls[own[0]][0])
             for name, own in paths.items()
         }
-        described = {
-            "simulated": provenance.simulated,
-            "labels_permuted": permute,
-            "classes": provenance.classes,
-        }
+        described = {"simulated": provenance.simulated, "labels_permuted": permute, "classes": provenance.classes}
         files.write_json(
             f"{out}/evaluation.json",
             {"format_version": FORMAT_VERSION, **described, "folds": folds, "variants": scored},
@@ -117,9 +104,10 @@ def evaluate(
         stage.warnings += [
             "Class names were permuted within each patient, so these scores should be at chance."
         ] * permute
-    for name, scores in scored.items():
-        low, high = scores["patches"]["intervals"]["balanced_error"]
+    for name, variant_scores in scored.items():
+        scores, who = variant_scores["patches"], "unseen simulated" if provenance.simulated else "unseen"
+        low, high = scores["intervals"]["balanced_error"]
         console.say(
-            f"{name}: on unseen {'simulated ' * provenance.simulated}patients, balanced error {scores['patches']['balanced_error']:.3f} "
-            f"({low:.3f} to {high:.3f}), malignant AUC {scores['patches']['malignant_auc']:.3f}"
+            f"{name}: on {who} patients, balanced error {scores['balanced_error']:.3f} ({low:.3f} to {high:.3f}), "
+            f"malignant AUC {scores['malignant_auc']:.3f}"
         )

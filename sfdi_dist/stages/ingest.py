@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from sfdi_dist.settings import PATCH, Settings
-from sfdi_dist.stages.cluster import Needs, fan_out, memory_for
+from sfdi_dist.stages.capacity import Needs, memory_for
+from sfdi_dist.stages.cluster import fan_out
 from sfdi_dist.stages.output import Output, attempt
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Outcome, Provenance
@@ -46,7 +47,7 @@ def _ingest(setup: Setup, sample: Sample, settings: Settings, out: str) -> Outco
         for start in range(0, len(centres), ROW_GROUP)
     ]
     if not groups:
-        warning = f"{sample.labels or sample.masks}: no patches, as no labelled, usable pixel lies {PATCH // 2} pixels inside the frame."
+        warning = f"{sample.labels or sample.masks}: no usable label lies {PATCH // 2} pixels inside the frame."
         return Outcome(status="done", warnings=[*scan.warnings, warning], summary=summary)
     checksum = 0
 
@@ -59,12 +60,7 @@ def _ingest(setup: Setup, sample: Sample, settings: Settings, out: str) -> Outco
 
     path, shape = shard_path(out, sample.sample), (PATCH, PATCH, provenance.instrument.channels)
     write_shard(
-        path,
-        cut(),
-        patch_shape=shape,
-        sample=sample.sample,
-        patient=str(sample.patient),
-        provenance=provenance,
+        path, cut(), patch_shape=shape, sample=sample.sample, patient=str(sample.patient), provenance=provenance
     )
     # Training goes by what the shard holds, so that touching or moving a scan does not start it again.
     contents = files.fingerprint(checksum, provenance.instrument, provenance.light_model)
@@ -72,8 +68,7 @@ def _ingest(setup: Setup, sample: Sample, settings: Settings, out: str) -> Outco
         status="done",
         warnings=scan.warnings,
         files={path.removeprefix(f"{out}/"): files.size(path)},
-        summary=summary
-        | {"groups": [(label, len(centres)) for label, centres in groups], "contents": contents},
+        summary=summary | {"groups": [(label, len(centres)) for label, centres in groups], "contents": contents},
     )
 
 

@@ -7,7 +7,8 @@ from functools import lru_cache
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.inference.mapper import Mapper
 from sfdi_dist.settings import Settings
-from sfdi_dist.stages.cluster import Needs, fan_out, memory_for
+from sfdi_dist.stages.capacity import Needs, memory_for
+from sfdi_dist.stages.cluster import fan_out
 from sfdi_dist.stages.output import Output, attempt
 from sfdi_dist.stages.sample_files import clear_sample, map_sample
 from sfdi_dist.storage import files
@@ -35,20 +36,14 @@ def _property_mapper(settings: Settings, model_folder: str | None) -> Mapper:
     return Mapper(settings, model_folder)
 
 
-def _properties_task(
-    settings: Settings, model_folder: str | None, setup: Setup, sample: Sample, out: str
-) -> Outcome:
+def _properties_task(settings: Settings, model_folder: str | None, setup: Setup, sample: Sample, out: str) -> Outcome:
     return try_sample(_property_mapper(settings, model_folder), setup, sample, out)
 
 
 def _results(
     output: Output, study: Study, mapper: Mapper, todo: Sequence[Sample], dispatch: Dispatch | None
 ) -> Results:
-    jobs, out, settings = (
-        ((study.for_sample(sample), sample) for sample in todo),
-        output.folder,
-        mapper.settings,
-    )
+    jobs, out, settings = (((study.for_sample(sample), sample) for sample in todo), output.folder, mapper.settings)
     if dispatch:
         yield from dispatch(jobs, out)
     elif not todo or (not output.has_cluster and len(todo) < (2 if mapper.card else _WORTH_STARTING_RAY)):
@@ -62,29 +57,18 @@ def _results(
             with deployed(mapper, capacity, memory, "map", most_replicas=len(todo)) as replicas:
                 yield from replicas.map_samples(jobs, out)
         else:
-            calls = (
-                (sample.sample, (settings, mapper.model_folder, setup, sample, out)) for setup, sample in jobs
-            )
+            calls = ((sample.sample, (settings, mapper.model_folder, setup, sample, out)) for setup, sample in jobs)
             yield from fan_out(_properties_task, calls, Needs(memory=memory), "A property map")
 
 
 def map_study(output: Output, study: Study, mapper: Mapper, dispatch: Dispatch | None = None) -> None:
     """Property maps, and margin maps too where the mapper has a model."""
     settings, maps = mapper.settings, mapper.settings.maps
-    network = settings.solver == "network" and ModelCard.read(str(mapper.model_folder)).weights.get(
-        "properties"
-    )
+    network = settings.solver == "network" and ModelCard.read(str(mapper.model_folder)).weights.get("properties")
     model = files.fingerprint(mapper.card.fingerprint, maps) if mapper.card else ""
     with output.stage("maps", settings) as stage:
         todo = output.plan(
-            "maps",
-            study,
-            mapper.light_model,
-            settings.solver,
-            network,
-            maps.bin,
-            maps.save_reflectance,
-            model=model,
+            "maps", study, mapper.light_model, settings.solver, network, maps.bin, maps.save_reflectance, model=model
         )
         with closing(_results(output, study, mapper, todo, dispatch)) as results:  # type: ignore[type-var]
             output.collect("maps", stage, todo, results)

@@ -13,7 +13,8 @@ from sfdi_dist import __version__
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.settings import Settings
 from sfdi_dist.stages import console
-from sfdi_dist.stages.cluster import Capacity, cluster_address, connected
+from sfdi_dist.stages.capacity import Capacity
+from sfdi_dist.stages.cluster import cluster_address, connected
 from sfdi_dist.storage import files
 from sfdi_dist.storage.lock import exclusive
 from sfdi_dist.storage.record import Outcome, RunRecord, SampleRecord
@@ -102,9 +103,7 @@ class Output:
         """Whether it is done, and the files that it wrote are still there."""
         try:
             return bool(
-                outcome
-                and outcome.status == "done"
-                and all(self.size(p) == size for p, size in outcome.files.items())
+                outcome and outcome.status == "done" and all(self.size(p) == size for p, size in outcome.files.items())
             )
         except SfdiError:
             return False
@@ -126,10 +125,7 @@ class Output:
                 return ""  # the worker meets the same trouble, and reports it
 
         def examine(sample: Sample) -> Outcome:
-            earlier, wanted = (
-                getattr(self.record.samples.get(sample.sample), slot, None),
-                fingerprint_of(sample),
-            )
+            earlier, wanted = (getattr(self.record.samples.get(sample.sample), slot, None), fingerprint_of(sample))
             # Maps made with a model hold the property maps too.
             return (
                 earlier
@@ -139,9 +135,7 @@ class Output:
 
         with ThreadPoolExecutor(16 if files.is_remote(self.folder) else 1) as pool:
             outcomes = dict(
-                zip(
-                    (sample.sample for sample in study.samples), pool.map(examine, study.samples), strict=True
-                )
+                zip((sample.sample for sample in study.samples), pool.map(examine, study.samples), strict=True)
             )
         for name in outcomes:
             self.record.samples.setdefault(name, SampleRecord())
@@ -153,20 +147,14 @@ class Output:
         return [sample for sample in study.samples if outcomes[sample.sample].status == "pending"]
 
     def collect(
-        self,
-        slot: Slot,
-        stage: Outcome,
-        todo: Sequence[Sample],
-        results: Iterable[tuple[str, Outcome | SfdiError]],
+        self, slot: Slot, stage: Outcome, todo: Sequence[Sample], results: Iterable[tuple[str, Outcome | SfdiError]]
     ) -> None:
         """Record each (sample name, result) as it comes."""
         said: set[str] = set()
         with console.progress() as show:
             show(slot, 0, len(todo))
             for done, (name, result) in enumerate(results, 1):
-                outcome = (
-                    result if isinstance(result, Outcome) else Outcome(status="failed", error=str(result))
-                )
+                outcome = result if isinstance(result, Outcome) else Outcome(status="failed", error=str(result))
                 outcome.fingerprint = getattr(self.record.samples[name], slot).fingerprint
                 setattr(self.record.samples[name], slot, outcome)
                 for tell, text in (
@@ -182,9 +170,7 @@ class Output:
         outcomes = [outcome for record in self.record.samples.values() if (outcome := getattr(record, slot))]
         if failed := sum(outcome.status != "done" for outcome in outcomes):
             stage.error = f"{failed} of {len(outcomes)} samples failed."
-        console.say(
-            f"{slot}: {len(todo) - failed} done, {len(outcomes) - len(todo)} up to date, {failed} failed"
-        )
+        console.say(f"{slot}: {len(todo) - failed} done, {len(outcomes) - len(todo)} up to date, {failed} failed")
 
 
 @contextmanager

@@ -18,7 +18,8 @@ from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.inference.mapper import Mapper
 from sfdi_dist.settings import Settings
 from sfdi_dist.stages.access import Roots, admitted_study
-from sfdi_dist.stages.cluster import RETRIES, Capacity, Needs, explain
+from sfdi_dist.stages.capacity import Capacity, Needs
+from sfdi_dist.stages.cluster import RETRIES, explain
 from sfdi_dist.stages.map import Results, try_sample
 from sfdi_dist.stages.sample_files import map_sample
 from sfdi_dist.storage.model_folder import ModelCard
@@ -36,9 +37,7 @@ def _keep_replica_on_loopback() -> None:
 
     if (node := ray.util.get_node_ip_address()).startswith("127."):
         add_port = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, address: add_port(
-            server, address.replace("[::]", node)
-        )
+        replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", node))
 
 
 class MapReplica:
@@ -58,13 +57,9 @@ class MapReplica:
                 for name, content in uploaded.items():
                     (folder / "in" / name).parent.mkdir(parents=True, exist_ok=True)
                     (folder / "in" / name).write_bytes(content)
-                study = admitted_study(
-                    f"{folder}/in/study.yaml", self._mapper, roots.including(f"{folder}/in")
-                )
+                study = admitted_study(f"{folder}/in/study.yaml", self._mapper, roots.including(f"{folder}/in"))
                 if len(study.samples) != 1:
-                    raise UsageError(
-                        f"study.yaml lists {len(study.samples)} samples. Upload one, or submit a batch."
-                    )
+                    raise UsageError(f"study.yaml lists {len(study.samples)} samples. Upload one, or submit a batch.")
                 outcome = map_sample(self._mapper, study, study.samples[0], f"{folder}/out")
             except SfdiError as error:
                 return type(error)(str(error).replace(f"{folder}/in/", ""))
@@ -76,9 +71,7 @@ class MapReplica:
         return archive.getvalue()
 
 
-def mapper_application(
-    mapper: Mapper, needs: Needs, *, most_replicas: int, most_bytes: int, idle_s: float
-) -> Any:
+def mapper_application(mapper: Mapper, needs: Needs, *, most_replicas: int, most_bytes: int, idle_s: float) -> Any:
     scaling = {
         "min_replicas": 0,  # so that a killed job holds no nodes
         "max_replicas": most_replicas,
@@ -120,8 +113,7 @@ class Replicas:
 
         def finished() -> Results:
             return (
-                (running.pop(future), future.result())
-                for future in wait(running, return_when=FIRST_COMPLETED).done
+                (running.pop(future), future.result()) for future in wait(running, return_when=FIRST_COMPLETED).done
             )
 
         pool = ThreadPoolExecutor(self.most)

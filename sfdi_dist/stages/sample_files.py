@@ -84,12 +84,10 @@ def _labelled_regions(
     quality = maps.properties.quality
     labels = labels[side // 2 :: side, side // 2 :: side][: quality.shape[1], : quality.shape[2]]
     regions, described = connected_regions(labels)
-    flags = {None: np.bitwise_or.reduce(quality), **dict(zip(setup.wavelengths_nm, quality, strict=True))}
+    flags = dict(zip((None, *setup.wavelengths_nm), (np.bitwise_or.reduce(quality), *quality), strict=True))
     for quantity, nm, values in named_maps(maps, setup):
         statistics = mean_and_spread(regions, len(described), values, flags[nm])
-        for number, ((label, y, x), (count, mean, spread)) in enumerate(
-            zip(described, statistics, strict=True), 1
-        ):
+        for number, ((label, y, x), (count, mean, spread)) in enumerate(zip(described, statistics, strict=True), 1):
             place = sample.sample, setup.grouped_classes[label - 1], number, side * y, side * x
             yield (
                 *place,

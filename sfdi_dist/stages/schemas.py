@@ -18,11 +18,7 @@ def _as_people_write_it(schema: dict[str, Any]) -> dict[str, Any]:
     fields["samples"] = {"anyOf": [fields["samples"], {"type": "string"}]}
     for name, kind in (("wavelengths_nm", "number"), ("malignant", "string")):
         fields[name] = {"anyOf": [fields[name], {"type": kind}]}
-    for owner, name in (
-        ("Sample", "exposure_ms"),
-        ("Reference", "exposure_ms"),
-        ("Reference", "reflectance"),
-    ):
+    for owner, name in (("Sample", "exposure_ms"), ("Reference", "exposure_ms"), ("Reference", "reflectance")):
         choices = schema["$defs"][owner]["properties"][name]["anyOf"]
         choices += [choices[0]["items"], {"type": "array", "items": choices[0]}]
     return schema
@@ -43,12 +39,9 @@ def generated() -> dict[str, str]:
         "model": ModelCard.model_json_schema(),
     }
     texts = {
-        f"{name}.schema.json": json.dumps(schema, indent=1, ensure_ascii=False)
-        for name, schema in documents.items()
+        f"{name}.schema.json": json.dumps(schema, indent=1, ensure_ascii=False) for name, schema in documents.items()
     }
-    texts["patches.schema.txt"] = (
-        f"Arrow schema of a shard with 16 channels\n\n{shard_schema((PATCH, PATCH, 16))}"
-    )
+    texts["patches.schema.txt"] = f"Arrow schema of a shard with 16 channels\n\n{shard_schema((PATCH, PATCH, 16))}"
     return {name: text + "\n" for name, text in texts.items()}
 
 

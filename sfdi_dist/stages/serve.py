@@ -11,7 +11,8 @@ from sfdi_dist.inference.mapper import Mapper
 from sfdi_dist.settings import Settings, Strict, resolve_settings
 from sfdi_dist.stages import console
 from sfdi_dist.stages.access import Roots
-from sfdi_dist.stages.cluster import Capacity, Needs, connected, memory_for
+from sfdi_dist.stages.capacity import Capacity, Needs, memory_for
+from sfdi_dist.stages.cluster import connected
 from sfdi_dist.stages.service import Limits, create_app, is_loopback
 from sfdi_dist.storage import files
 from sfdi_dist.storage.model_folder import ModelCard
@@ -25,19 +26,16 @@ def _token(required: bool) -> str | None:
     token = os.environ.get(TOKEN)
     if (required or token) and len(token or "") < _SHORTEST_TOKEN:
         raise UsageError(
-            f"On any address but loopback the service needs a token. Set {TOKEN} to {_SHORTEST_TOKEN} or more random characters."
+            f"On any address but loopback the service needs a token. "
+            f"Set {TOKEN} to {_SHORTEST_TOKEN} or more random characters."
         )
     return token or None
 
 
-def serve(
-    mapper: Mapper, *, host: str, port: int, roots: Sequence[str], limits: Limits, address: str | None
-) -> None:
+def serve(mapper: Mapper, *, host: str, port: int, roots: Sequence[str], limits: Limits, address: str | None) -> None:
     token = _token(required=not is_loopback(host))
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise UsageError(
             f"Cannot listen on {host} port {port} ({error.strerror}). Choose another --host or --port."
@@ -56,13 +54,9 @@ def serve(
         ) as replicas:
             # Our own server, since Serve's proxy has one address for the whole cluster.
             app = create_app(mapper, replicas, Roots.of(roots), limits, token)
-            console.say(
-                f"Serving at http://{host}:{listener.getsockname()[1]}; the API is described at /docs"
-            )
+            console.say(f"Serving at http://{host}:{listener.getsockname()[1]}; the API is described at /docs")
             signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn sends it again once it has stopped
-            uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=30)).run(
-                [listener]
-            )
+            uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=30)).run([listener])
 
 
 class ServiceArguments(Strict):
@@ -84,9 +78,7 @@ class Ingress:
             Mapper(settings, files.absolute(arguments.model), card),
             Replicas(handle, arguments.most_replicas),
         )
-        self._app = create_app(
-            mapper, replicas, Roots.of(arguments.roots), arguments.limits, _token(required=True)
-        )
+        self._app = create_app(mapper, replicas, Roots.of(arguments.roots), arguments.limits, _token(required=True))
 
     def __serve_build_asgi_app__(self) -> Any:
         return self._app

@@ -59,16 +59,14 @@ class _Gate:
         self._requests = prometheus_client.Histogram(
             "sfdi_request_seconds", "Requests", ["route", "status"], registry=registry
         )
-        prometheus_client.Gauge(
-            "sfdi_uploads_in_hand", "Uploads in the queue", registry=registry
-        ).set_function(lambda: self._uploads)
+        prometheus_client.Gauge("sfdi_uploads_in_hand", "Uploads in the queue", registry=registry).set_function(
+            lambda: self._uploads
+        )
 
     def _refusal(self, request: Request, is_upload: bool, most_bytes: int) -> tuple[int, str] | None:
         headers = request.headers
         if self._token and request.scope["path"] not in _OPEN_PATHS:
-            if not secrets.compare_digest(
-                headers.get("authorization", "").encode(), f"Bearer {self._token}".encode()
-            ):
+            if not secrets.compare_digest(headers.get("authorization", "").encode(), f"Bearer {self._token}".encode()):
                 return 401, "Send the service's token as `Authorization: Bearer TOKEN`."
         # Without a token, a web page that the operator opens must not be able to use the service.
         elif not self._token and not (
@@ -98,9 +96,7 @@ class _Gate:
             except TimeoutError:
                 raise HTTPException(408, "The upload stalled. Send it again.") from None
             if (received := received + len(message.get("body", b""))) > most_bytes:
-                raise HTTPException(
-                    413, f"The body is larger than {most_bytes} bytes. Submit the scan as a batch."
-                )
+                raise HTTPException(413, f"The body is larger than {most_bytes} bytes. Submit the scan as a batch.")
             return message
 
         async def send_counted(message: Any) -> None:
@@ -121,9 +117,7 @@ class _Gate:
 
 def _error(status: int, detail: str) -> JSONResponse:
     return JSONResponse(
-        {"detail": detail},
-        status,
-        {429: {"Retry-After": "2"}, 401: {"WWW-Authenticate": "Bearer"}}.get(status),
+        {"detail": detail}, status, {429: {"Retry-After": "2"}, 401: {"WWW-Authenticate": "Bearer"}}.get(status)
     )
 
 
@@ -142,9 +136,7 @@ def _upload_name(file: UploadFile) -> str:
     return str(name)
 
 
-def create_app(
-    mapper: Mapper, replicas: "Replicas", roots: Roots, limits: Limits, token: str | None
-) -> FastAPI:
+def create_app(mapper: Mapper, replicas: "Replicas", roots: Roots, limits: Limits, token: str | None) -> FastAPI:
     documented_token = [Depends(HTTPBearer(auto_error=False))] if token else []
     app = FastAPI(title="sfdi-dist", version=__version__, redoc_url=None, dependencies=documented_token)
     registry, waiters = prometheus_client.CollectorRegistry(), ThreadPoolExecutor(limits.queue)
@@ -162,16 +154,12 @@ def create_app(
     @app.get("/metrics")
     async def metrics() -> Response:
         """For Prometheus."""
-        return Response(
-            prometheus_client.generate_latest(registry), media_type=prometheus_client.CONTENT_TYPE_LATEST
-        )
+        return Response(prometheus_client.generate_latest(registry), media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     @app.post("/map", response_class=Response, responses={200: {"content": {"application/zip": {}}}})
     async def map_upload(
         study: Annotated[UploadFile, File(description="A study file with one sample.")],
-        files: Annotated[
-            list[UploadFile], File(description="The files that it names, each under its relative path.")
-        ],
+        files: Annotated[list[UploadFile], File(description="The files that it names, each under its relative path.")],
     ) -> Response:
         """Map one scan. The answer is a zip of what `sfdi map` writes for a sample."""
         uploaded = {_upload_name(file): await file.read() for file in files}
@@ -182,9 +170,7 @@ def create_app(
         if isinstance(result, SfdiError):
             raise result
         return Response(
-            result,
-            media_type="application/zip",
-            headers={"Content-Disposition": 'attachment; filename="maps.zip"'},
+            result, media_type="application/zip", headers={"Content-Disposition": 'attachment; filename="maps.zip"'}
         )
 
     @app.post("/batches", status_code=202)

@@ -1,13 +1,15 @@
 """`sfdi synthesize`: synthetic patches, from a class's GAN through the decoder."""
 
 from collections.abc import Iterator
+from itertools import starmap
 
 import numpy as np
 
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.settings import Settings
 from sfdi_dist.stages import console
-from sfdi_dist.stages.cluster import Needs, fan_out, memory_for
+from sfdi_dist.stages.capacity import Needs, memory_for
+from sfdi_dist.stages.cluster import fan_out
 from sfdi_dist.stages.output import Output
 from sfdi_dist.storage import files
 from sfdi_dist.storage.model_folder import ModelCard
@@ -18,13 +20,7 @@ _SHARD = 2048  # patches
 
 
 def _draw_shard(
-    card: ModelCard,
-    model_folder: str,
-    name: str,
-    count: int,
-    seed: tuple[int, ...],
-    path: str,
-    sheet: str | None,
+    card: ModelCard, model_folder: str, name: str, count: int, seed: tuple[int, ...], path: str, sheet: str | None
 ) -> None:
     from sfdi_dist.inference.model import Model
     from sfdi_dist.networks.family import share_the_machine
@@ -46,22 +42,15 @@ def _draw_shard(
         files.write_bytes(sheet, contact_sheet(patches, name, card.provenance.instrument))
 
 
-def synthesize(
-    output: Output, settings: Settings, model_folder: str, card: ModelCard, name: str, count: int
-) -> None:
+def synthesize(output: Output, settings: Settings, model_folder: str, card: ModelCard, name: str, count: int) -> None:
     """Replaces what an earlier run drew for this class and seed, and keeps the rest."""
     out, label = output.folder, card.label_of(name)
     stem = f"synthetic-{label + 1}-seed{settings.seed}"
     counts = {
-        f"patches/{stem}-{start // _SHARD:05}.parquet": min(_SHARD, count - start)
-        for start in range(0, count, _SHARD)
+        f"patches/{stem}-{start // _SHARD:05}.parquet": min(_SHARD, count - start) for start in range(0, count, _SHARD)
     }
     sheet, fingerprint = f"figures/{stem}.jpg", files.fingerprint(card.fingerprint, count)
-    if (
-        (earlier := output.record.stages.get(stem))
-        and earlier.fingerprint == fingerprint
-        and output.is_whole(earlier)
-    ):
+    if (earlier := output.record.stages.get(stem)) and earlier.fingerprint == fingerprint and output.is_whole(earlier):
         console.say("synthesize: up to date")
         return
     calls = [
@@ -82,7 +71,7 @@ def synthesize(
 
     def results() -> Iterator[object]:
         if not output.has_cluster:
-            return (_draw_shard(*arguments) for _, arguments in calls)
+            return starmap(_draw_shard, (arguments for _, arguments in calls))
         gpus = output.cluster(settings, [model_folder]).gpus_for(settings.gpus)
         needs = Needs(
             gpus=gpus, memory=memory_for(_SHARD * 4096 * card.provenance.instrument.channels, tensorflow=True)

@@ -7,7 +7,8 @@ import numpy as np
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.montecarlo import simulate_reflectance
 from sfdi_dist.optics.transport import GAMMA_JOIN, GAMMAS
-from sfdi_dist.stages.cluster import Needs, connected, fan_out
+from sfdi_dist.stages.capacity import Needs
+from sfdi_dist.stages.cluster import connected, fan_out
 
 _PHOTONS_PER_TASK = 2_000_000
 

@@ -11,7 +11,8 @@ from sfdi_dist.errors import SfdiError
 from sfdi_dist.report.run import CAPTIONS
 from sfdi_dist.settings import PATCH, Settings
 from sfdi_dist.stages import console
-from sfdi_dist.stages.cluster import RETRIES, Capacity, Needs, explain
+from sfdi_dist.stages.capacity import Capacity, Needs
+from sfdi_dist.stages.cluster import RETRIES, explain
 from sfdi_dist.stages.output import Output
 from sfdi_dist.storage import files
 from sfdi_dist.storage.model_folder import ModelCard
@@ -55,9 +56,7 @@ def _run_trainer(plan: Plan, out: str, needs: Needs, workers: int) -> None:
         checkpoint_config=train.CheckpointConfig(num_to_keep=2),
         **(remote if files.is_remote(out) else {}),
     )
-    scaling = train.ScalingConfig(
-        num_workers=workers, use_gpu=bool(needs.gpus), resources_per_worker=needs.resources()
-    )
+    scaling = train.ScalingConfig(num_workers=workers, use_gpu=bool(needs.gpus), resources_per_worker=needs.resources())
     config = {"plan": plan, "out": out, "cpus": needs.cpus}
     try:
         TensorflowTrainer(_worker, train_loop_config=config, scaling_config=scaling, run_config=run).fit()
@@ -105,10 +104,10 @@ def train(output: Output, settings: Settings) -> None:
     plan = Plan.of(provenance, settings, groups)
     weights = {stage: plan.files()[stage] for stage in plan.wanted()}
     fingerprint = files.fingerprint(weights["autoencoder"], weights.get("classifier"), provenance)
-    if earlier and earlier.fingerprint == fingerprint and output.is_whole(earlier):
-        if all(f"model/{name}" in earlier.files for name in weights.values()):
-            console.say("train: up to date")
-            return
+    has_all = earlier and earlier.files.keys() >= {f"model/{name}" for name in weights.values()}
+    if earlier and has_all and earlier.fingerprint == fingerprint and output.is_whole(earlier):
+        console.say("train: up to date")
+        return
     with output.stage("train", plan.settings) as stage:
         for label, name in enumerate(provenance.classes):
             if label not in plan.trained_classes:
@@ -126,9 +125,7 @@ def train(output: Output, settings: Settings) -> None:
             _run_trainer(plan, out, needs, workers)
 
         card = ModelCard.read(f"{out}/model")
-        files.sweep(
-            f"{out}/model", lambda name: bool(_WEIGHTS.fullmatch(name)) and name not in card.weights.values()
-        )
+        files.sweep(f"{out}/model", lambda name: bool(_WEIGHTS.fullmatch(name)) and name not in card.weights.values())
         files.remove_tree(f"{out}/checkpoints")
         written = [f"model/{name}" for name in ("model.json", *card.weights.values())]
         written += [f"figures/{name}" for name in files.children(f"{out}/figures") if name in MODEL_FIGURES]
@@ -136,7 +133,7 @@ def train(output: Output, settings: Settings) -> None:
         stage.summary = {"workers": workers, "cpus_each": needs.cpus, "gpus_each": needs.gpus}
         scores = card.scores["validation"]
         console.say(
-            f"train: on {len(card.split.validation)} {'simulated ' * provenance.simulated}validation patients, balanced error "
-            f"{scores['balanced_error']:.3f}"
+            f"train: on {len(card.split.validation)} {'simulated ' * provenance.simulated}validation patients, "
+            f"balanced error {scores['balanced_error']:.3f}"
             + (f", malignant AUC {auc:.3f}" if (auc := scores["malignant_auc"]) else "")
         )

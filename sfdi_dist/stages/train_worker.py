@@ -27,9 +27,7 @@ class RayTeam(Team):
         context = train.get_context()
         self.rank, self.size = context.get_world_rank(), context.get_world_size()
         # Before any other TensorFlow operation.
-        self.strategy = (
-            tf.distribute.MultiWorkerMirroredStrategy() if self.size > 1 else tf.distribute.get_strategy()
-        )
+        self.strategy = tf.distribute.MultiWorkerMirroredStrategy() if self.size > 1 else tf.distribute.get_strategy()
         self._checkpoint, self._progress_path = train.get_checkpoint(), progress_path
         self._progress: dict[str, tuple[int, int]] = {}
         self._announced = 0.0
@@ -38,9 +36,7 @@ class RayTeam(Team):
         with tempfile.TemporaryDirectory() as folder:
             if state:
                 files.write_arrays(f"{folder}/{name}.npz", state())
-            train.report(
-                {"stage": name}, checkpoint=train.Checkpoint.from_directory(folder) if state else None
-            )
+            train.report({"stage": name}, checkpoint=train.Checkpoint.from_directory(folder) if state else None)
 
     def restore(self, name: str) -> Mapping[str, np.ndarray] | None:
         if self._checkpoint is None:

@@ -67,9 +67,7 @@ def explained(path: str, action: str) -> Iterator[None]:
         if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aio")):
             raise
         cause = getattr(error, "strerror", None) or error
-        remedy = (
-            "the credentials and the endpoint" if is_remote(path) else "the permissions and the free space"
-        )
+        remedy = "the credentials and the endpoint" if is_remote(path) else "the permissions and the free space"
         raise SfdiError(f"{path}: cannot {action} it ({cause}). Check {remedy}, then run again.") from error
 
 
@@ -162,9 +160,7 @@ def write_bytes(path: str, content: bytes) -> None:
 
 
 def write_json(path: str, content: Any, indent: int | None = 1) -> None:
-    write_bytes(
-        path, json.dumps(content, indent=indent, ensure_ascii=False, allow_nan=False).encode() + b"\n"
-    )
+    write_bytes(path, json.dumps(content, indent=indent, ensure_ascii=False, allow_nan=False).encode() + b"\n")
 
 
 def read_json(path: str) -> Any:

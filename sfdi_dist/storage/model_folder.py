@@ -54,18 +54,14 @@ class ModelCard(Stored):
     def label_of(self, name: str) -> int:
         trained = {self.provenance.classes[label]: label for label in self.trained_classes}
         if name not in trained:
-            raise UsageError(
-                f"The model was not trained on a class {name!r}. Choose from {', '.join(trained)}."
-            )
+            raise UsageError(f"The model was not trained on a class {name!r}. Choose from {', '.join(trained)}.")
         return trained[name]
 
     @classmethod
     def read(cls, folder: str) -> "ModelCard":
         path = f"{folder}/model.json"
         if not files.exists(path):
-            raise UsageError(
-                f"{folder} holds no model.json. Name the `model` folder that `sfdi train` wrote."
-            )
+            raise UsageError(f"{folder} holds no model.json. Name the `model` folder that `sfdi train` wrote.")
         try:
             return cls.from_stored(files.read_json(path), path)
         except SfdiError as error:
@@ -78,13 +74,9 @@ class ModelCard(Stored):
         for stage in stages:
             if stage not in self.weights:
                 kind = stage.split("-")[0]
-                raise UsageError(
-                    f"The model in {folder} has no {kind} stage. Run `sfdi train --stages {kind}`."
-                )
+                raise UsageError(f"The model in {folder} has no {kind} stage. Run `sfdi train --stages {kind}`.")
             if not files.exists(path := f"{folder}/{self.weights[stage]}"):
-                raise UsageError(
-                    f"{path} is missing. Copy the whole model folder, or run `sfdi train` again."
-                )
+                raise UsageError(f"{path} is missing. Copy the whole model folder, or run `sfdi train` again.")
 
     def read_stage(self, folder: str, stage: str) -> dict[str, np.ndarray]:
         self.require(folder, stage)
@@ -99,7 +91,4 @@ class ModelCard(Stored):
         if patient is None:
             return "unknown"
         roles = {"training": self.split.training, "validation": self.split.validation}
-        return next(
-            (role for role, names in roles.items() if patient.casefold() in map(str.casefold, names)),
-            "unseen",
-        )
+        return next((role for role, names in roles.items() if patient.casefold() in map(str.casefold, names)), "unseen")

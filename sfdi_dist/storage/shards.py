@@ -46,23 +46,13 @@ def write_shard(
     schema = shard_schema(patch_shape).with_metadata({_METADATA_KEY: provenance.model_dump_json()})
     tensor = schema.field("patch").type
     # Floats gain nothing from dictionaries, statistics or compression, which take half of the time.
-    plain = {
-        "use_dictionary": False,
-        "write_statistics": False,
-        "compression": "none",
-        "write_batch_size": 1 << 16,
-    }
+    plain = {"use_dictionary": False, "write_statistics": False, "compression": "none", "write_batch_size": 1 << 16}
     with files.writing(path) as file, pq.ParquetWriter(file, schema, **plain) as writer:
         for label, patches, centres in groups:
             values = pa.array(np.ascontiguousarray(patches, np.float32).ravel())
             storage = pa.FixedSizeListArray.from_arrays(values, type=tensor.storage_type)
             repeated = [[value] * len(patches) for value in (sample, patient, label, synthetic)]
-            columns = [
-                pa.ExtensionArray.from_storage(tensor, storage),
-                *repeated[:3],
-                *centres.T,
-                repeated[3],
-            ]
+            columns = [pa.ExtensionArray.from_storage(tensor, storage), *repeated[:3], *centres.T, repeated[3]]
             writer.write_table(pa.table(columns, schema=schema))
 
 
@@ -71,12 +61,8 @@ def read_row_group(path: str, index: int) -> tuple[np.ndarray, np.ndarray]:
     with files.reading(path) as file:
         try:
             shard = pq.ParquetFile(file if files.is_remote(path) else path)
-            Provenance.from_stored(
-                json.loads((shard.schema_arrow.metadata or {}).get(_METADATA_KEY, "{}")), path
-            )
+            Provenance.from_stored(json.loads((shard.schema_arrow.metadata or {}).get(_METADATA_KEY, "{}")), path)
             table = shard.read_row_group(index, ["patch", "y", "x"], use_threads=False)
         except (pa.ArrowException, OSError) as error:
-            raise SfdiError(
-                f"{path} cannot be read ({error}). Delete it and run `sfdi ingest` again."
-            ) from error
+            raise SfdiError(f"{path} cannot be read ({error}). Delete it and run `sfdi ingest` again.") from error
     return table["patch"].combine_chunks().to_numpy_ndarray(), np.stack([table["y"], table["x"]], axis=1)

@@ -27,7 +27,7 @@ def repeated_frames(frames: np.ndarray, setup: Setup) -> Iterator[str]:
         wavelength, frequency, phase = index
         if blank[index] and not frames[index].any() and setup.frequencies_per_mm[frequency] > 0:
             if not blank[wavelength, frequency].all():
-                yield f"phase {phase + 1} at {_channel(setup, wavelength, frequency)} is a missing, black frame. Scan again."
+                yield f"phase {phase + 1} at {_channel(setup, wavelength, frequency)} is missing (black). Scan again."
                 return
             continue
         twin = seen.setdefault(sampled[index].tobytes(), index)
@@ -44,9 +44,7 @@ def repeated_frames(frames: np.ndarray, setup: Setup) -> Iterator[str]:
 
 def _is_noisy(frame: np.ndarray) -> bool:
     roughness = np.abs(np.diff(np.diff(frame[:256, :256].astype(float), 2, axis=0), 2, axis=1))
-    return bool(
-        roughness.size and np.median(roughness) > (3 if frame.dtype.kind in "iu" else 1e-4 * frame.mean())
-    )
+    return bool(roughness.size and np.median(roughness) > (3 if frame.dtype.kind in "iu" else 1e-4 * frame.mean()))
 
 
 def misplaced_frames(frames: np.ndarray, fringes: Fringes, setup: Setup) -> Iterator[str]:
@@ -54,9 +52,7 @@ def misplaced_frames(frames: np.ndarray, fringes: Fringes, setup: Setup) -> Iter
     phasors = harmonic(lines(frames, fringes.axis))
     cycles, known = np.abs(winding(phasors))[..., None], fringes.cycles[:, None]
     nearest = np.abs(cycles - known).argmin(axis=-1)
-    matched, own = (
-        np.take_along_axis(fringes.cycles, index, 1) for index in (nearest, np.indices(nearest.shape)[1])
-    )
+    matched, own = (np.take_along_axis(fringes.cycles, index, 1) for index in (nearest, np.indices(nearest.shape)[1]))
     swapped = (np.abs(cycles[..., 0] - matched) < 0.1 * matched) & (
         np.abs(matched - own) > 0.25 * np.maximum(matched, own)
     )
@@ -86,9 +82,7 @@ def flat_light_faults(
     zero = setup.lowest_frequency
     if setup.frequencies_per_mm[zero] > 0:
         return
-    ours, theirs = (
-        np.nanmean(lines(stack, -1), axis=(-2, -1), keepdims=True) for stack in (frames, reference)
-    )
+    ours, theirs = (np.nanmean(lines(stack, -1), axis=(-2, -1), keepdims=True) for stack in (frames, reference))
     swing, known_swing = (harmonic(levels[:, zero]).ravel() for levels in (ours, theirs))
     level, known_level = ours.mean(axis=(2, 3, 4)) / exposure_ratio, theirs.mean(axis=(2, 3, 4))
     for wavelength in range(len(frames)):
@@ -98,9 +92,7 @@ def flat_light_faults(
             changed = abs(np.angle(swing[wavelength] * np.conj(known_swing[wavelength]))) > 0.1
             if np.ptp(known_level[wavelength]) < 0.05 * known_level[wavelength].mean():
                 drift = level[wavelength, zero] - np.median(np.delete(level[wavelength], zero))
-                changed |= (
-                    2 * abs(drift) > 0.12 * abs(swing[wavelength]) / exposure_ratio[wavelength, zero] > 0
-                )
+                changed |= 2 * abs(drift) > 0.12 * abs(swing[wavelength]) / exposure_ratio[wavelength, zero] > 0
         if changed:
             yield f"at {_channel(setup, wavelength, zero)}, {_ROOM_LIGHT}"
             return
@@ -119,7 +111,7 @@ def reference_faults(frames: np.ndarray, fringes: Fringes, setup: Setup) -> list
     faults = list(stripe_faults(frames, fringes, setup))
     if in_order(frames, fringes, plainly=False) and not faults:
         return []
-    declared = [axis for axis in setup.axes if axis in setup.counts]
+    declared: list[str] = [axis for axis in setup.axes if axis in setup.counts]
     declared += [axis for axis in setup.counts if axis not in declared]
     ours = list(setup.counts)
     as_stored = frames.transpose(*map(ours.index, declared), 3, 4)
@@ -128,9 +120,7 @@ def reference_faults(frames: np.ndarray, fringes: Fringes, setup: Setup) -> list
         other = other.transpose(*map(order.index, ours), 3, 4)
         its_fringes = Fringes.of(other)
         if in_order(other, its_fringes, plainly=True) and not any(stripe_faults(other, its_fringes, setup)):
-            return [
-                f"its fringes show frames in another order than declared. Set `axes` so that they run {', '.join(order)}."
-            ]
+            return [f"its fringes show frames in another order than declared. Make `axes` run {', '.join(order)}."]
     if faults:
         return faults
     return [

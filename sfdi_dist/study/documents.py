@@ -21,7 +21,7 @@ class _TextLoader(yaml.BaseLoader):
             # Aliases to aliases can blow a few lines up to gigabytes.
             target = self.anchors.get(self.peek_event().anchor)  # type: ignore[no-untyped-call]
             if isinstance(target, yaml.CollectionNode) and not _is_flat(target):
-                raise yaml.YAMLError("an alias may stand only for a value or a plain list")
+                raise yaml.YAMLError("an alias may stand only for a value, or a list or mapping of values")
         return super().compose_node(parent, index)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
@@ -29,23 +29,18 @@ class _TextLoader(yaml.BaseLoader):
         seen = set()
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise yaml.YAMLError(
-                    f"line {key.start_mark.line + 1}: put quotes around a path that has braces"
-                )
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1}: put quotes around a path that has braces")
             if key.value in seen:
                 raise yaml.YAMLError(f"line {key.start_mark.line + 1}: `{key.value}` is given twice")
             seen.add(key.value)
-            if not (
-                isinstance(value, yaml.ScalarNode) and not value.style and value.value in ("", "~", "null")
-            ):
+            if not (isinstance(value, yaml.ScalarNode) and not value.style and value.value in ("", "~", "null")):
                 mapping[key.value] = self.construct_object(value, deep=True)  # type: ignore[no-untyped-call]
         return mapping
 
 
-def _is_flat(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.SequenceNode) and all(
-        isinstance(item, yaml.ScalarNode) for item in node.value
-    )
+def _is_flat(node: yaml.CollectionNode) -> bool:
+    items = [value for _, value in node.value] if isinstance(node, yaml.MappingNode) else node.value
+    return all(isinstance(item, yaml.ScalarNode) for item in items)
 
 
 def read_text(path: str) -> str:
@@ -73,9 +68,7 @@ def read_yaml(path: str) -> dict[str, Any]:
 def explained(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
     """One sentence for each thing that pydantic refused."""
     schema = model.model_json_schema()
-    known = {
-        key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())
-    }
+    known = {key for part in (schema, *schema.get("$defs", {}).values()) for key in part.get("properties", ())}
     for detail in error.errors():
         place = ".".join(str(step + 1 if isinstance(step, int) else step) for step in detail["loc"])
         if detail["type"] == "extra_forbidden":
@@ -86,11 +79,10 @@ def explained(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
         elif detail["type"] == "value_error":
             yield f"{place}: {detail['ctx']['error']}."
         else:
-            yield f"{place}: {detail['msg'].replace('Tuple', 'The list').replace('tuple', 'list')}, not {detail['input']!r:.60}."
+            expected = detail["msg"].replace("Tuple", "The list").replace("tuple", "list")
+            yield f"{place}: {expected}; it is {detail['input']!r:.60}."
 
 
 def refuse(path: str, problems: list[str]) -> UsageError:
     """An error with a line for each problem. Those that name no file of their own are put down to `path`."""
-    return UsageError(
-        "\n".join(text if text.startswith(("/", "s3://")) else f"{path}: {text}" for text in problems)
-    )
+    return UsageError("\n".join(text if text.startswith(("/", "s3://")) else f"{path}: {text}" for text in problems))

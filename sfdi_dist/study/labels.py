@@ -19,11 +19,7 @@ def read_image(path: str, shape: Shape) -> np.ndarray:
     """A single image that must be of the scan's size."""
     image = read_array(path, palette_as_indices=True)
     if image.shape != shape:
-        advice = (
-            "Save it in grey or with a palette"
-            if image.shape[:2] == shape
-            else "Export it at the scan's size"
-        )
+        advice = "Save it in grey or with a palette" if image.shape[:2] == shape else "Export it at the scan's size"
         raise SfdiError(f"{path} has the size {image.shape}, but the scan's is {shape}. {advice}.")
     return image
 
@@ -31,9 +27,7 @@ def read_image(path: str, shape: Shape) -> np.ndarray:
 def _binary(image: np.ndarray, path: str) -> np.ndarray:
     mask = image != 0
     if not np.all(image[mask] == image.max()):
-        raise SfdiError(
-            f"{path} is not a binary mask: it has several values besides 0. Save it as 0/1 or 0/255."
-        )
+        raise SfdiError(f"{path} is not a binary mask: it has several values besides 0. Save it as 0/1 or 0/255.")
     return mask
 
 
@@ -45,26 +39,19 @@ def _class_named(name: str, setup: Setup, path: str) -> str:
     for known in (*setup.classes, *setup.groups):
         if known.casefold() == name.strip().casefold():
             return known
-    raise SfdiError(
-        f"{path}: unknown class {name!r}. Rename it, or add it to `classes` ({', '.join(setup.classes)})."
-    )
+    raise SfdiError(f"{path}: unknown class {name!r}. Rename it, or add it to `classes` ({', '.join(setup.classes)}).")
 
 
 def _masks(source: str, setup: Setup, shape: Shape) -> Iterator[tuple[str, np.ndarray]]:
     paths = list_files(source)
     if paths != [source]:
         for path in paths:
-            yield (
-                _class_named(posixpath.splitext(posixpath.basename(path))[0], setup, path),
-                read_mask(path, shape),
-            )
+            yield (_class_named(posixpath.splitext(posixpath.basename(path))[0], setup, path), read_mask(path, shape))
         return
     stack = read_array(source)
     stack = np.moveaxis(stack, -1, 0) if stack.shape[:2] == shape else stack
     if stack.shape != (len(setup.classes), *shape):
-        raise SfdiError(
-            f"{source} has the shape {stack.shape}. Give one mask of size {shape} for each of the classes."
-        )
+        raise SfdiError(f"{source} has the shape {stack.shape}. Give one mask of size {shape} for each of the classes.")
     yield from ((name, _binary(layer, source)) for name, layer in zip(setup.classes, stack, strict=True))
 
 
@@ -75,13 +62,10 @@ def _annotations(path: str, setup: Setup, shape: Shape) -> Iterator[tuple[str, n
     try:
         features = content if isinstance(content, list) else content.get("features", [content])
         drawn = [
-            (shapely.geometry.shape(f["geometry"]), (f.get("properties") or {}).get("classification"))
-            for f in features
+            (shapely.geometry.shape(f["geometry"]), (f.get("properties") or {}).get("classification")) for f in features
         ]
         named = [
-            (area, kind["name"] if isinstance(kind, dict) else str(kind))
-            for area, kind in drawn
-            if kind and area.area
+            (area, kind["name"] if isinstance(kind, dict) else str(kind)) for area, kind in drawn if kind and area.area
         ]
     except (AttributeError, KeyError, TypeError, ValueError, shapely.errors.ShapelyError) as error:
         raise SfdiError(
@@ -90,12 +74,9 @@ def _annotations(path: str, setup: Setup, shape: Shape) -> Iterator[tuple[str, n
     for area, name in named:
         left, top, right, bottom = area.bounds
         if min(left, top) < -1 or right > shape[1] + 1 or bottom > shape[0] + 1:
-            raise SfdiError(
-                f"{path}: an annotation lies outside the scan's size {shape}. Draw on the scan itself."
-            )
+            raise SfdiError(f"{path}: an annotation lies outside the scan's size {shape}. Draw on the scan itself.")
         rows, columns = np.ogrid[
-            max(0, int(top)) : min(shape[0], int(bottom) + 1),
-            max(0, int(left)) : min(shape[1], int(right) + 1),
+            max(0, int(top)) : min(shape[0], int(bottom) + 1), max(0, int(left)) : min(shape[1], int(right) + 1)
         ]
         mask = np.zeros(shape, bool)
         mask[rows, columns] = shapely.contains_xy(area, columns + 0.5, rows + 0.5)

@@ -58,14 +58,10 @@ def _read_sample_table(path: str, wavelengths: int, guard: Guard) -> tuple[list[
         fields: dict[str, Any] = _anchored(cells, SAMPLE_PATHS, path, guard)
         try:
             if "exposure_ms" in cells:
-                fields["exposure_ms"] = _exposures(
-                    cells["exposure_ms"], table.units["exposure_ms"], wavelengths
-                )
+                fields["exposure_ms"] = _exposures(cells["exposure_ms"], table.units["exposure_ms"], wavelengths)
             samples.append(Sample.model_validate(fields))
         except ValidationError as error:
-            problems += [
-                f"{path}, line {line}: {text.removeprefix(': ')}" for text in explained(error, Sample)
-            ]
+            problems += [f"{path}, line {line}: {text.removeprefix(': ')}" for text in explained(error, Sample)]
         except ValueError as error:
             problems.append(f"{path}, line {line}: exposure_ms is {cells['exposure_ms']!r}: {error}.")
     return samples, problems
@@ -77,17 +73,13 @@ def load_study(path: str, *, model: str = "transport", guard: Guard = lambda pat
     guard(path)
     fields = _anchored(read_yaml(path), (*SETUP_PATHS, "samples"), path, guard)
     if isinstance(references := fields.get("references"), dict):
-        fields["references"] = {
-            name: _anchored(r, REFERENCE_PATHS, path, guard) for name, r in references.items()
-        }
+        fields["references"] = {name: _anchored(r, REFERENCE_PATHS, path, guard) for name, r in references.items()}
     problems: list[str] = []
     if isinstance(samples := fields.get("samples"), list):
         fields["samples"] = [_anchored(sample, SAMPLE_PATHS, path, guard) for sample in samples]
     elif isinstance(samples, str):
         try:
-            fields["samples"], problems = _read_sample_table(
-                samples, len(fields.get("wavelengths_nm", ())), guard
-            )
+            fields["samples"], problems = _read_sample_table(samples, len(fields.get("wavelengths_nm", ())), guard)
         except SfdiError as error:
             fields["samples"], problems = [], [str(error)]
     try:
@@ -127,8 +119,6 @@ def require_training_fields(study: Study, path: str) -> None:
     labelled = [sample for sample in study.samples if sample.labels or sample.masks]
     if not labelled:
         problems.append("training needs samples with `labels` or `masks`. Add them.")
-    problems += [
-        f"sample {s.sample!r}: training needs its `patient`. Add it." for s in labelled if not s.patient
-    ]
+    problems += [f"sample {s.sample!r}: training needs its `patient`. Add it." for s in labelled if not s.patient]
     if problems:
         raise refuse(path, problems)

@@ -50,9 +50,7 @@ class _Request:
 
     def admit(self, shape: Sequence[int], dtype: Any) -> None:
         if np.dtype(dtype).kind not in "buif":
-            raise SfdiError(
-                f"{self.path} holds {np.dtype(dtype)} values, not real numbers. Pick another array."
-            )
+            raise SfdiError(f"{self.path} holds {np.dtype(dtype)} values, not real numbers. Pick another array.")
         if (
             self.one_of * math.prod(shape) * np.dtype(dtype).itemsize > _most_bytes.get()
             or max(shape, default=0) > 4 * LONGEST_SIDE
@@ -68,9 +66,7 @@ class _Request:
         wanted = self.name.strip("/") if self.name else images[0] if len(images) == 1 else None
         if wanted not in shapes:
             problem = f"no array {self.name!r}" if self.name else f"{len(images)} images"
-            raise SfdiError(
-                f"{self.path} holds {problem}. Write {self.path}:NAME, with one of: {', '.join(shapes)}."
-            )
+            raise SfdiError(f"{self.path} holds {problem}. Write {self.path}:NAME, with one of: {', '.join(shapes)}.")
         return wanted
 
 
@@ -87,9 +83,7 @@ def _tiff(file: IO[bytes], request: _Request) -> np.ndarray:
         first = tiff.pages.first
         request.admit(first.shape, first.dtype)
         largest = max(tiff.series, key=lambda series: series.size)
-        parts = [
-            series for series in tiff.series if series.shape == largest.shape
-        ]  # pages appended one by one
+        parts = [series for series in tiff.series if series.shape == largest.shape]  # pages appended one by one
         request.admit((len(parts), *largest.shape), largest.dtype)
         array = largest.asarray() if len(parts) == 1 else np.stack([series.asarray() for series in parts])
         return _grey(array) if largest.axes.endswith("S") else array
@@ -102,16 +96,12 @@ def _picture(file: IO[bytes], request: _Request) -> np.ndarray:
     try:
         picture = Image.open(file, formats=["PNG", "BMP"])
     except Image.DecompressionBombError as error:
-        raise TooLargeError(
-            f"{request.path} declares a size past the limit ({error}). Check the file."
-        ) from error
+        raise TooLargeError(f"{request.path} declares a size past the limit ({error}). Check the file.") from error
     request.admit((picture.height, picture.width, len(picture.getbands())), np.uint16)
     if picture.format == "PNG" and picture.mode in ("RGB", "RGBA"):  # Pillow would cut 16 bits to 8
         file.seek(0)
         return _grey(imagecodecs.png_decode(file.read()))
-    array = np.asarray(
-        picture.convert("RGB") if picture.mode == "P" and not request.palette_as_indices else picture
-    )
+    array = np.asarray(picture.convert("RGB") if picture.mode == "P" and not request.palette_as_indices else picture)
     return _grey(array) if array.ndim == 3 else array
 
 
@@ -130,9 +120,7 @@ def _npy(file: IO[bytes], request: _Request) -> np.ndarray:
 
 def _npz(file: IO[bytes], request: _Request) -> np.ndarray:
     with zipfile.ZipFile(file) as archive:
-        shapes = {
-            name.removesuffix(".npy"): _npy_header(archive.open(name))[0] for name in archive.namelist()
-        }
+        shapes = {name.removesuffix(".npy"): _npy_header(archive.open(name))[0] for name in archive.namelist()}
         return _npy(archive.open(f"{request.pick(shapes)}.npy"), request)
 
 
@@ -142,14 +130,10 @@ def _hdf5(file: IO[bytes], request: _Request) -> np.ndarray:
     with h5py.File(file, "r") as container:
         found: dict[str, Any] = {}
         container.visititems(found.__setitem__)  # which follows no link to another file
-        datasets = {
-            name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and name[0] != "#"
-        }
+        datasets = {name: item for name, item in found.items() if isinstance(item, h5py.Dataset) and name[0] != "#"}
         dataset = datasets[request.pick({name: item.shape or () for name, item in datasets.items()})]
         if dataset.external or dataset.is_virtual:
-            raise SfdiError(
-                f"{request.path} keeps its data in other files. Save it as one self-contained file."
-            )
+            raise SfdiError(f"{request.path} keeps its data in other files. Save it as one self-contained file.")
         request.admit(dataset.shape, dataset.dtype)
         from_matlab = "MATLAB_class" in dataset.attrs or request.path.lower().endswith(".mat")
         return dataset[()].T if from_matlab else dataset[()]

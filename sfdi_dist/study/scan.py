@@ -111,14 +111,9 @@ def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, 
     fringes = Fringes.of(frames)
     clipped = saturated(frames, setup.saturation)
     if clipped.any(axis=0).mean() > 0.5:
-        raise SfdiError(
-            f"{source}: most of the reference is saturated. Scan it again with a shorter exposure."
-        )
+        raise SfdiError(f"{source}: most of the reference is saturated. Scan it again with a shorter exposure.")
     _refuse(
-        _named(
-            source,
-            list(checks.repeated_frames(frames, setup)) or checks.reference_faults(frames, fringes, setup),
-        )
+        _named(source, list(checks.repeated_frames(frames, setup)) or checks.reference_faults(frames, fringes, setup))
     )
     flat = checks.flat_wavelengths(frames, setup)
     flat_level = _flat_level(frames, flat, reference.dark or setup.dark, setup)
@@ -126,9 +121,7 @@ def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, 
     signal[flat] = flat_level
     usual = np.nanpercentile(signal[:, ::4, ::4], 90, axis=(1, 2), keepdims=True)
     if not (usual > 0).all():
-        raise SfdiError(
-            f"{source}: the reference shows no signal. Check the light source, and scan it again."
-        )
+        raise SfdiError(f"{source}: the reference shows no signal. Check the light source, and scan it again.")
     quality = (clipped | ~(signal > _UNLIT_BELOW * usual)) * np.uint8(Quality.NO_REFERENCE)
     warnings = _saturation_warning(source, clipped, clipped[0].size)
     warnings += _named(source, checks.scale_doubts(fringes, setup, frames.shape[fringes.axis]))
@@ -161,10 +154,7 @@ def _calibrated(
             relative = _flat_level(frames, flat, sample.dark or setup.dark, setup) / calibration.flat_level
         cube[flat, setup.lowest_frequency] = scale * relative
     clipped = saturated(frames, setup.saturation)
-    problems = [
-        *checks.repeated_frames(frames, setup),
-        *checks.misplaced_frames(frames, calibration.fringes, setup),
-    ]
+    problems = [*checks.repeated_frames(frames, setup), *checks.misplaced_frames(frames, calibration.fringes, setup)]
     # Clipping bends the stripes as a fault would, and is dealt with pixel by pixel.
     if not problems and clipped[:, ::4, ::4].any(axis=0).mean() < _NOTICEABLE:
         problems = list(checks.stripe_faults(frames, calibration.fringes, setup))
@@ -182,10 +172,7 @@ def measure(stack: np.ndarray, calibration: Calibration | None, setup: Setup, sa
     if calibration:
         cube, quality, problems = _calibrated(stack, calibration, setup, sample)
     else:
-        cube, quality = (
-            np.require(stack, np.float32, "CW"),
-            np.zeros((len(stack), *stack.shape[-2:]), np.uint8),
-        )
+        cube, quality = (np.require(stack, np.float32, ["C", "W"]), np.zeros((len(stack), *stack.shape[-2:]), np.uint8))
     shape = cube.shape[-2:]
 
     def attempt(read: Callable[..., Any], *arguments: Any) -> Any:
@@ -203,15 +190,11 @@ def measure(stack: np.ndarray, calibration: Calibration | None, setup: Setup, sa
         quality |= ~correctable * np.uint8(Quality.TOO_STEEP)
     flag_weak_signal(cube, setup.frequencies_per_mm, quality)
 
-    brightness = np.fmax.reduce(
-        np.where(quality[:, ::2, ::2] != 0, 0, cube[:, setup.lowest_frequency, ::2, ::2])
-    )
+    brightness = np.fmax.reduce(np.where(quality[:, ::2, ::2] != 0, 0, cube[:, setup.lowest_frequency, ::2, ::2]))
     clipped = (quality[:, ::2, ::2] & np.uint8(Quality.SATURATED)) != 0
-    lit = np.count_nonzero((brightness > 0.1) | clipped.any(axis=0))
+    lit = int(np.count_nonzero((brightness > 0.1) | clipped.any(axis=0)))
     if not brightness.any() and not lit:
-        problems.append(
-            f"{source}: no pixel has any signal. Check the light source and the exposure, and scan again."
-        )
+        problems.append(f"{source}: no pixel has any signal. Check the light source and the exposure, and scan again.")
     elif (share := np.count_nonzero(brightness > GLARE_FROM) / max(lit, 1)) > _LARGE:
         remedy = "Check `exposure_ms` and the phantom's table." if calibration else "Give it as a fraction."
         problems.append(f"{source}: reflectance is above one in {share:.0%} of the lit pixels. {remedy}")

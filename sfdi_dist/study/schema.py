@@ -17,14 +17,8 @@ AXES: tuple[Axis, ...] = ("wavelength", "frequency", "phase", "y", "x")
 
 
 def _folder_name(name: str) -> str:
-    if (
-        name.startswith(".")
-        or name.endswith((".", " "))
-        or any(c in '/\\:*?"<>|' or not c.isprintable() for c in name)
-    ):
-        raise ValueError(
-            f'{name!r} cannot name a folder. Leave out / \\ : * ? " < > | and dots at either end'
-        )
+    if name.startswith(".") or name.endswith((".", " ")) or any(c in '/\\:*?"<>|' or not c.isprintable() for c in name):
+        raise ValueError(f'{name!r} cannot name a folder. Leave out / \\ : * ? " < > | and dots at either end')
     if len(name.encode()) > 200:
         raise ValueError("the name is longer than 200 bytes. Shorten it")
     return name
@@ -119,9 +113,7 @@ class Setup(Strict):
         Field(min_length=1, max_length=256),
     ]
     frequencies_per_mm: Annotated[
-        tuple[Annotated[float, Field(ge=0, le=20)], ...],
-        AfterValidator(_distinct),
-        Field(min_length=2, max_length=64),
+        tuple[Annotated[float, Field(ge=0, le=20)], ...], AfterValidator(_distinct), Field(min_length=2, max_length=64)
     ]
     phases: Annotated[int, Field(ge=3, le=64)] = 3
     pixel_size_mm: Annotated[float, Field(ge=1e-3, le=5)] | None = None
@@ -146,11 +138,7 @@ class Setup(Strict):
 
     @property
     def counts(self) -> dict[str, int]:
-        return {
-            "wavelength": len(self.wavelengths_nm),
-            "frequency": len(self.frequencies_per_mm),
-            "phase": self.phases,
-        }
+        return {"wavelength": len(self.wavelengths_nm), "frequency": len(self.frequencies_per_mm), "phase": self.phases}
 
     @property
     def lowest_frequency(self) -> int:
@@ -176,9 +164,7 @@ class Setup(Strict):
         # Crossed polarisers reject the light that the higher frequencies consist of.
         diffuse = [index for index, frequency in enumerate(fx) if frequency < SUBDIFFUSE_FROM]
         if len(diffuse) < 2:
-            raise UsageError(
-                f"With crossed polarisers two frequencies below {SUBDIFFUSE_FROM} mm⁻¹ are needed."
-            )
+            raise UsageError(f"With crossed polarisers two frequencies below {SUBDIFFUSE_FROM} mm⁻¹ are needed.")
         return diffuse, self.gamma or CONVENTIONAL_GAMMA
 
     def instrument(self) -> Instrument:
@@ -204,12 +190,8 @@ class Setup(Strict):
     def for_sample(self, sample: Sample) -> "Setup":
         """Only what this sample's results depend on."""
         fields = {name: getattr(self, name) for name in Setup.model_fields}
-        used = (
-            {sample.reference or next(iter(self.references)): self.reference_of(sample)}
-            if sample.images
-            else {}
-        )
-        return Setup.model_construct(**fields | {"references": used})
+        used = {sample.reference or next(iter(self.references)): self.reference_of(sample)} if sample.images else {}
+        return Setup.model_construct(None, **fields | {"references": used})
 
 
 class Study(Setup):

@@ -29,18 +29,14 @@ def _scale(table: Table, column: str, factors: Mapping[str, float]) -> float:
     for pattern, factor in factors.items():
         if re.fullmatch(pattern, unit):
             return factor
-    raise SfdiError(
-        f"{table.path}: unknown unit {table.units[column]!r} for {column}. Use nm, and mm⁻¹ or cm⁻¹."
-    )
+    raise SfdiError(f"{table.path}: unknown unit {table.units[column]!r} for {column}. Use nm, and mm⁻¹ or cm⁻¹.")
 
 
 def _by_wavelength(table: Table, columns: dict[str, list[float]]) -> dict[str, np.ndarray]:
     """The columns in order of wavelength, which is in nm."""
     rows = np.unique(np.array([columns["wavelength"], *columns.values()]).T, axis=0)
     ordered = dict(zip(columns, rows.T[1:], strict=True))
-    wavelengths = ordered["wavelength"] = ordered["wavelength"] * _scale(
-        table, "wavelength", {"|nm": 1, "um": 1000}
-    )
+    wavelengths = ordered["wavelength"] = ordered["wavelength"] * _scale(table, "wavelength", {"|nm": 1, "um": 1000})
     if wavelengths[0] < 100:
         raise SfdiError(f"{table.path}: a wavelength of {wavelengths[0]:g} nm is not light. Give them in nm.")
     if (repeats := wavelengths[1:][np.diff(wavelengths) == 0]).size:
@@ -108,9 +104,7 @@ def extinction(setup: Setup) -> np.ndarray:
     if setup.extinction is None:
         return HAEMOGLOBIN
     table, numbers = read_number_table(setup.extinction, _EXTINCTION_COLUMNS, required=3)
-    if odd := [
-        unit for unit in (table.units["hbo2"], table.units["hb"]) if unit not in ("", "cm-1/m", "1/cm/m")
-    ]:
+    if odd := [unit for unit in (table.units["hbo2"], table.units["hb"]) if unit not in ("", "cm-1/m", "1/cm/m")]:
         raise SfdiError(f"{table.path}: unknown unit {odd[0]!r}. Give molar extinction in cm⁻¹/M.")
     columns = _by_wavelength(table, numbers)
     return np.stack([columns[name] for name in _EXTINCTION_COLUMNS], axis=1)

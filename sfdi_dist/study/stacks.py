@@ -22,18 +22,14 @@ def list_files(source: str) -> list[str]:
     path, name = split_name(source)
     if files.is_folder(path):
         found = [
-            f"{path}/{child}"
-            for child in files.children(path)
-            if child.lower().endswith(PICTURES) and child[0] != "."
+            f"{path}/{child}" for child in files.children(path) if child.lower().endswith(PICTURES) and child[0] != "."
         ]
     elif files.is_pattern(path) and not files.exists(path):
         found = files.matching(re.sub(r"\*+(?!/)", "*", _FIELD.sub("*", path)))
     else:
         return [source]
     if not found:
-        raise SfdiError(
-            f"{path}: no image files match. Check the path, which starts from the file that names it."
-        )
+        raise SfdiError(f"{path}: no image files match. Check the path, which starts from the file that names it.")
     return [f"{file}:{name}" if name else file for file in natsorted(found, alg=ns.PATH | ns.IGNORECASE)]
 
 
@@ -46,9 +42,7 @@ def _positions(source: str, axis: str, found: set[float], setup: Setup) -> list[
         if declared and found >= set(scaled):
             return scaled
     ordered = sorted(found)
-    if len(found) == count and (
-        axis == "phase" or ordered in (list(range(count)), list(range(1, count + 1)))
-    ):
+    if len(found) == count and (axis == "phase" or ordered in (list(range(count)), list(range(1, count + 1)))):
         return ordered
     raise SfdiError(
         f"{source}: the file names give {axis} {', '.join(f'{value:g}' for value in ordered)}, but the study has "
@@ -64,10 +58,7 @@ def _by_pattern(source: str, paths: list[str], axes: Sequence[str], setup: Setup
     named: dict[tuple[float, ...], str] = {}
     for path in paths:
         if match := re.fullmatch(expression, path):
-            numbers = {
-                field: float(text.replace("p", "."))
-                for field, text in zip(fields, match.groups(), strict=True)
-            }
+            numbers = {field: float(text.replace("p", ".")) for field, text in zip(fields, match.groups(), strict=True)}
             if (twin := named.setdefault(tuple(numbers[axis] for axis in axes), path)) != path:
                 raise SfdiError(f"{path} and {twin} are the same frame by the pattern. Remove the extra one.")
     places = [_positions(source, axis, {key[k] for key in named}, setup) for k, axis in enumerate(axes)]
@@ -80,18 +71,14 @@ def _by_pattern(source: str, paths: list[str], axes: Sequence[str], setup: Setup
 
 def _joins(lengths: Sequence[int], declared: Sequence[int]) -> bool:
     """Whether `lengths` is `declared` with some neighbours merged, as 48 or (16, 3) is (4, 4, 3)."""
-    return math.prod(lengths) == math.prod(declared) and set(accumulate(lengths, mul)) <= set(
-        accumulate(declared, mul)
-    )
+    return math.prod(lengths) == math.prod(declared) and set(accumulate(lengths, mul)) <= set(accumulate(declared, mul))
 
 
 def arrange(array: np.ndarray, axes: Sequence[str], counts: Mapping[str, int], source: str) -> np.ndarray:
     """An array whose axes run as `axes`, as (*counts, y, x)."""
     axes = [axis for axis in axes if axis in ("y", "x") or counts.get(axis, 1) > 1]
     first, second = sorted(map(axes.index, "yx"))
-    runs = [
-        [counts[axis] for axis in run] for run in (axes[:first], axes[first + 1 : second], axes[second + 1 :])
-    ]
+    runs = [[counts[axis] for axis in run] for run in (axes[:first], axes[first + 1 : second], axes[second + 1 :])]
     shape = array.shape
     for a, b in combinations(range(array.ndim), 2):
         if all(map(_joins, (shape[:a], shape[a + 1 : b], shape[b + 1 :]), runs)):

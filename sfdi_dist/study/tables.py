@@ -68,14 +68,10 @@ def _sheets(path: str) -> Iterator[Rows]:
     content = BytesIO(files.read_bytes(path))
     try:
         if sum(part.file_size for part in zipfile.ZipFile(content).infolist()) > LARGEST_TEXT:
-            raise TooLargeError(
-                f"{path} unpacks to more than {LARGEST_TEXT >> 20} MiB. Save the table as CSV."
-            )
+            raise TooLargeError(f"{path} unpacks to more than {LARGEST_TEXT >> 20} MiB. Save the table as CSV.")
         book = openpyxl.load_workbook(content, read_only=True, data_only=True)
     except (zipfile.BadZipFile, KeyError) as error:
-        raise SfdiError(
-            f"{path} is not an Excel workbook ({error}). Save it again as .xlsx or CSV."
-        ) from error
+        raise SfdiError(f"{path} is not an Excel workbook ({error}). Save it again as .xlsx or CSV.") from error
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # the size that a sheet declares is often wrong
         yield [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
@@ -120,17 +116,11 @@ def _with_header(path: str, rows: list[tuple[int, list[str]]], spellings: Mappin
         if row[0].startswith("#") and not any(row[1:]):
             continue
         if any(row[len(header) :]):
-            faults.append(
-                f"line {line}: more cells than the header has. Quote cells that hold the separator."
-            )
+            faults.append(f"line {line}: more cells than the header has. Quote cells that hold the separator.")
         body.append((line, {c: cell for (c, _), cell in zip(header, row, strict=False) if c and cell}))
     title = " ".join(" ".join(row) for _, row in rows[:at])
     return Table(
-        path,
-        {column: unit for column, unit in header if column},
-        [row for row in body if row[1]],
-        title,
-        faults,
+        path, {column: unit for column, unit in header if column}, [row for row in body if row[1]], title, faults
     )
 
 
@@ -157,18 +147,13 @@ def read_text_table(path: str, spellings: Mapping[str, str]) -> Table:
     return _best(path, tables, lambda table: len(table.units), ", ".join(spellings))
 
 
-def read_number_table(
-    path: str, spellings: Mapping[str, str], required: int
-) -> tuple[Table, dict[str, list[float]]]:
+def read_number_table(path: str, spellings: Mapping[str, str], required: int) -> tuple[Table, dict[str, list[float]]]:
     """A table of numbers, and its columns. Without a header they are taken in the order of `spellings`."""
     names = list(spellings)
     readings = map(_trimmed, _readings(path, numeric=True))
     tables = (_with_header(path, rows, spellings) or _by_position(path, rows, names) for rows in readings)
     table = _best(
-        path,
-        tables,
-        lambda t: sum(_is_number(c) for _, row in t.rows for c in row.values()),
-        ", ".join(names),
+        path, tables, lambda t: sum(_is_number(c) for _, row in t.rows for c in row.values()), ", ".join(names)
     )
     if missing := [name for name in names[:required] if name not in table.units]:
         raise SfdiError(f"{path} has no column {missing[0]!r}. Add it, or name it so.")
@@ -184,8 +169,6 @@ def read_number_table(
     for line, row in rows:
         for name, values in columns.items():
             if not _is_number(row.get(name, "")):
-                raise SfdiError(
-                    f"{path}, line {line}: {name} is {row.get(name, '')!r}, not a number. Correct it."
-                )
+                raise SfdiError(f"{path}, line {line}: {name} is {row.get(name, '')!r}, not a number. Correct it.")
             values.append(parse_number(row[name]))
     return table, columns

@@ -8,6 +8,7 @@ from sfdi_dist.kernels import aligned_empty, f32, inline, kernel
 from sfdi_dist.settings import PATCH, Augmentation
 from sfdi_dist.training.pool import Pool
 
+TURNS_ONLY = Augmentation(gain=0, channel_gain=0, contrast=0, zoom=0, straddle=0)
 _MIDDLE = PATCH // 2
 _WARPED_SHARE = 0.5  # not all, as interpolation softens the finest detail
 _BACKDROP_SHARE, _SPOT_SHARE = 0.25, 0.1  # of the boundaries; the rest are with other tissue
@@ -15,7 +16,7 @@ _BACKDROP_SHARE, _SPOT_SHARE = 0.25, 0.1  # of the boundaries; the rest are with
 
 @inline
 def _mirrored(offset: Any) -> tuple[Any, Any]:
-    """The pixel before this offset from a patch's middle, and the way to the next. The patch is mirrored at its edges."""
+    """The pixel before this offset from a patch's middle, mirrored at its edges, and the way to the next."""
     last = f32(PATCH - 1)
     position = max(last - abs(abs(offset + f32(_MIDDLE)) - last), f32(0))
     pixel = min(np.uint32(position), np.uint32(PATCH - 2))
@@ -44,18 +45,13 @@ def _compose(
     pixels, channels = PATCH * PATCH, np.uint64(out.shape[-1])
     corners, downs, acrosses = np.empty(pixels, np.uint32), np.empty(pixels, f32), np.empty(pixels, f32)
     inside, patch = np.empty(pixels, np.bool_), np.empty(out[0].size, f32)
-    ys, xs = (
-        (np.arange(pixels) // PATCH - _MIDDLE).astype(f32),
-        (np.arange(pixels) % PATCH - _MIDDLE).astype(f32),
-    )
+    ys, xs = ((np.arange(pixels) // PATCH - _MIDDLE).astype(f32), (np.arange(pixels) % PATCH - _MIDDLE).astype(f32))
     for example in range(out.shape[0]):
         centre_y, centre_x, radius = discs[example]
         target = out[example].reshape(-1)
         for side in range(2 if radius else 1):
             source = patches[places[example, side, 0], places[example, side, 1]].reshape(-1)
-            for k in range(
-                patch.size
-            ):  # read in order, it comes from memory several times faster than as it is warped
+            for k in range(patch.size):  # read in order, it comes from memory several times faster than as it is warped
                 patch[k] = source[k]
             yy, yx, y0, xy, xx, x0 = warps[example, side]
             factor, shift = factors[example, side], shifts[example, side]
@@ -93,9 +89,7 @@ def augmented_batch(
     channels = pool.patches.shape[-1]
 
     factors = np.exp(rng.normal(0, strength.contrast, (count, 2)))
-    gains = rng.normal(0, strength.gain, (count, 1, 1)) + rng.normal(
-        0, strength.channel_gain, (count, 1, channels)
-    )
+    gains = rng.normal(0, strength.gain, (count, 1, 1)) + rng.normal(0, strength.channel_gain, (count, 1, channels))
     shifts = gains + (1 - factors[..., None]) * pool.levels[places[..., 0], places[..., 1]]
 
     kind = rng.random(count)
@@ -107,7 +101,5 @@ def augmented_batch(
     discs = np.stack([distance * np.sin(angle), distance * np.cos(angle), radius], axis=1)
 
     out = aligned_empty((count, PATCH, PATCH, channels))
-    _compose(
-        pool.patches, places, _warps(strength, rng, (count, 2)), f32(factors), f32(shifts), f32(discs), out
-    )
+    _compose(pool.patches, places, _warps(strength, rng, (count, 2)), f32(factors), f32(shifts), f32(discs), out)
     return out, labels

@@ -9,11 +9,11 @@ from sfdi_dist.networks.family import Family
 from sfdi_dist.networks.gan import gaussian_fit
 from sfdi_dist.settings import Augmentation
 from sfdi_dist.storage.model_folder import ModelCard
-from sfdi_dist.training.augmentation import augmented_batch
+from sfdi_dist.training.augmentation import TURNS_ONLY, augmented_batch
 from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.pool import Pool
 
-_FAMILIAR_SHARE = 0.99  # of the validation patients' patches
+_FAMILIAR_SHARE = 0.995  # of the validation patients' patches
 _BATCH = 128
 
 
@@ -62,6 +62,9 @@ def calibrated(model: Model, training: tuple[np.ndarray, np.ndarray], validation
 
     malignant = model.card.malignant
     threshold = sensitive_threshold(labels, probabilities(logits), malignant)
+    # Labels keep clear of boundaries, but maps do not.
+    borders = TURNS_ONLY.model_copy(update={"straddle": model.card.settings.augmentation.straddle})
+    at_borders, _ = encoded_batches(model.family, validation, borders, np.random.default_rng(0), len(codes))
     scored = {
         "training": (model.family.apply(model.family.classifier, training[0]), training[1]),
         "validation": (logits, labels),
@@ -70,7 +73,9 @@ def calibrated(model: Model, training: tuple[np.ndarray, np.ndarray], validation
         update={
             "temperature": temperature,
             "threshold": threshold,
-            "unfamiliar_from": float(np.quantile(model.strangeness(codes), _FAMILIAR_SHARE)),
+            "unfamiliar_from": max(
+                float(np.quantile(model.strangeness(own), _FAMILIAR_SHARE)) for own in (codes, at_borders)
+            ),
             "scores": {
                 who: patch_scores(truth, probabilities(own), malignant, threshold)
                 for who, (own, truth) in scored.items()

@@ -22,16 +22,15 @@ def _labels(groups: Sequence[Group]) -> np.ndarray:
     return np.repeat([group.label for group in groups], [group.rows for group in groups])
 
 
-def _network(plan: Plan) -> tuple[Predict, float]:
+def _network(plan: Plan, folder: str) -> tuple[Predict, float]:
     from sfdi_dist.networks.family import share_the_machine
     from sfdi_dist.training.loop import Team
     from sfdi_dist.training.trainer import Trainer
 
     share_the_machine()
-    with tempfile.TemporaryDirectory(prefix="sfdi-fold-") as folder:
-        trainer = Trainer(plan, folder, Team())
-        trainer.run()
-        model = trainer.model()
+    trainer = Trainer(plan, folder, Team())
+    trainer.run()
+    model = trainer.model()
     return model.predict_patches, model.card.threshold
 
 
@@ -48,20 +47,15 @@ def _classical(plan: Plan, name: str) -> tuple[Predict, float]:
     classifier.fit(_over(training, features), _labels(training))
 
     def predict(patches: np.ndarray) -> np.ndarray:
-        return (
-            classifier.predict_proba(features(patches)) @ np.eye(len(provenance.classes))[classifier.classes_]
-        )
+        return classifier.predict_proba(features(patches)) @ np.eye(len(provenance.classes))[classifier.classes_]
 
     malignant = np.isin(provenance.classes, provenance.malignant)
     return predict, sensitive_threshold(_labels(validation), _over(validation, predict), malignant)
 
 
 def run_fold(plan: Plan, test: Sequence[Group], classical: str | None) -> dict[str, np.ndarray]:
-    started = time.perf_counter()
-    predict, threshold = _classical(plan, classical) if classical else _network(plan)
-    seconds = time.perf_counter() - started
-    return {
-        "probabilities": _over(test, predict),
-        "threshold": np.array(threshold),
-        "seconds": np.array(seconds),
-    }
+    with tempfile.TemporaryDirectory(prefix="sfdi-fold-") as folder:
+        started = time.perf_counter()
+        predict, threshold = _classical(plan, classical) if classical else _network(plan, folder)
+        seconds = time.perf_counter() - started
+        return {"probabilities": _over(test, predict), "threshold": np.array(threshold), "seconds": np.array(seconds)}

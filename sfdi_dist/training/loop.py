@@ -68,9 +68,7 @@ def compile_step(
                 tape.watch([variable.value for variable in variables])
                 own = turn.loss(*batch)
                 loss = tf.add_n(list(own.values())) / strategy.num_replicas_in_sync  # gradients are summed
-            optimiser.apply_gradients(
-                zip(tape.gradient(loss, [v.value for v in variables]), variables, strict=True)
-            )
+            optimiser.apply_gradients(zip(tape.gradient(loss, [v.value for v in variables]), variables, strict=True))
             terms.update(own)
         return terms
 
@@ -104,10 +102,7 @@ def fit(
     stage, own_name = name.split("-")[0], name if mirrored else f"{name}-{team.rank}-of-{team.size}"
     done, curves = 0, dict[str, list[Any]]()
     if saved := team.restore(own_name):
-        done, curves = (
-            int(saved["step"]),
-            {key: list(saved[key]) for key in saved if key.startswith("curve.")},
-        )
+        done, curves = (int(saved["step"]), {key: list(saved[key]) for key in saved if key.startswith("curve.")})
         for index, variable in enumerate(state):
             variable.assign(saved[f"state.{index}"])
 
@@ -120,11 +115,7 @@ def fit(
         return {key: np.array(curve, np.float32) for key, curve in curves.items()}
 
     def snapshot() -> Arrays:
-        return {
-            "step": np.array(done),
-            **curve_arrays(),
-            **{f"state.{k}": np.asarray(v) for k, v in enumerate(state)},
-        }
+        return {"step": np.array(done), **curve_arrays(), **{f"state.{k}": np.asarray(v) for k, v in enumerate(state)}}
 
     recent = []
     with ThreadPoolExecutor(1) as reader:

@@ -31,9 +31,7 @@ def ingested(record: RunRecord, out: str) -> tuple[Provenance, list[Group]]:
     if record.provenance is None or not outcomes:
         raise UsageError(f"{out} holds no ingested patches. Run `sfdi ingest STUDY --out {out}` first.")
     if any(outcome.status == "pending" for outcome in outcomes.values()):
-        raise SfdiError(
-            f"{out}: ingest was interrupted, so samples are missing. Run `sfdi ingest` again to finish it."
-        )
+        raise SfdiError(f"{out}: ingest was interrupted, so samples are missing. Run `sfdi ingest` again to finish it.")
     classes = record.provenance.classes
     groups = [
         Group(
@@ -69,13 +67,9 @@ class Plan:
     def of(cls, provenance: Provenance, settings: Settings, groups: Sequence[Group]) -> "Plan":
         malignant = {provenance.classes.index(name) for name in provenance.malignant}
         patients = classes_by_patient(groups)
-        validation = hold_out(
-            patients, malignant, share=settings.training.validation_share, seed=settings.seed
-        )
+        validation = hold_out(patients, malignant, share=settings.training.validation_share, seed=settings.seed)
         split = Split(training=sorted(patients.keys() - validation), validation=sorted(validation))
-        return cls(
-            provenance, settings.model_copy(update={"light_model": provenance.light_model}), groups, split
-        )
+        return cls(provenance, settings.model_copy(update={"light_model": provenance.light_model}), groups, split)
 
     def groups_of(self, patients: Iterable[str]) -> list[Group]:
         chosen = set(patients)
@@ -89,11 +83,7 @@ class Plan:
         """The weights' file for each stage that this preset has, in order. A name changes with all that shapes them."""
         s = self.settings
         shared, synthetic = s.autoencoder.kind == "shared", s.training.synthetic_share
-        data = (
-            [(g.sample, g.position, g.label, g.fingerprint) for g in self.groups],
-            self.split,
-            s.training.pool_mb,
-        )
+        data = ([(g.sample, g.position, g.label, g.fingerprint) for g in self.groups], self.split, s.training.pool_mb)
         encoder = fingerprint(
             data, s.seed, s.autoencoder, s.augmentation, shared and (s.classifier.layers, s.classifier.units)
         )
@@ -102,15 +92,10 @@ class Plan:
             parts["texture"] = fingerprint(encoder, s.texture)
         parts |= {f"gan-{label}": fingerprint(encoder, s.gan) for label in self.trained_classes}
         if synthetic or not shared:
-            parts["classifier"] = fingerprint(
-                encoder, s.classifier, synthetic and (synthetic, s.gan, s.texture)
-            )
+            parts["classifier"] = fingerprint(encoder, s.classifier, synthetic and (synthetic, s.gan, s.texture))
         if s.autoencoder.latent != 2:
             parts["embedding"] = fingerprint(encoder, s.embedding)
-        parts |= {
-            "properties": fingerprint(self.provenance.problem, s.seed, s.properties),
-            "familiarity": encoder,
-        }
+        parts |= {"properties": fingerprint(self.provenance.problem, s.seed, s.properties), "familiarity": encoder}
         return {stage: f"{stage}-{digest}.npz" for stage, digest in parts.items()}
 
     def wanted(self) -> list[str]:

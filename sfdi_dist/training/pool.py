@@ -24,9 +24,7 @@ def balanced_chances(groups: Sequence[Group]) -> np.ndarray:
     for group in groups:
         rows[group.label, group.patient] += group.rows
     patients = Counter(label for label, _ in rows)
-    chances = np.array(
-        [group.rows / rows[group.label, group.patient] / patients[group.label] for group in groups]
-    )
+    chances = np.array([group.rows / rows[group.label, group.patient] / patients[group.label] for group in groups])
     return chances / chances.sum()
 
 
@@ -67,10 +65,7 @@ class Pool:
         for slot, group in enumerate(self.slots):
             self._load(slot, group)
         self._index()
-        self._overall, self._labels_overall = (
-            balanced_chances(groups),
-            np.array([group.label for group in groups]),
-        )
+        self._overall, self._labels_overall = (balanced_chances(groups), np.array([group.label for group in groups]))
         self._drawn = 0
 
     def _load(self, slot: int, group: Group) -> None:
@@ -82,14 +77,9 @@ class Pool:
         self._chances = balanced_chances(self.slots)
         self._cumulative = np.cumsum(self._chances)
         self._rows, self._labels = np.array([(group.rows, group.label) for group in self.slots], np.int32).T
-        _, patient, counts = np.unique(
-            [group.patient for group in self.slots], return_inverse=True, return_counts=True
-        )
+        _, patient, counts = np.unique([group.patient for group in self.slots], return_inverse=True, return_counts=True)
         self._by_patient = np.argsort(patient, kind="stable")
-        self._first_of_patient, self._count_of_patient = (
-            (np.cumsum(counts) - counts)[patient],
-            counts[patient],
-        )
+        self._first_of_patient, self._count_of_patient = ((np.cumsum(counts) - counts)[patient], counts[patient])
 
     def stream(self, drawn: int, rng: np.random.Generator) -> None:
         """Where the shards do not all fit, replace slots at the pace at which patches are drawn."""

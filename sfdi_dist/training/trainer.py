@@ -17,20 +17,17 @@ from sfdi_dist.settings import PATCH, Augmentation, Schedule
 from sfdi_dist.storage import files
 from sfdi_dist.storage.model_folder import ModelCard
 from sfdi_dist.training import calibration
-from sfdi_dist.training.augmentation import augmented_batch
+from sfdi_dist.training.augmentation import TURNS_ONLY, augmented_batch
 from sfdi_dist.training.loop import Arrays, Batches, Team, fit
 from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.pool import Pool, measure_normalisation
 
-TURNS_ONLY = Augmentation(gain=0, channel_gain=0, contrast=0, zoom=0, straddle=0)
 _SYNTHETIC_PER_CLASS = 1024
 
 
 def _precision(wanted: bool | None) -> str:
     if wanted is None:
-        details = [
-            tf.config.experimental.get_device_details(gpu) for gpu in tf.config.list_physical_devices("GPU")
-        ]
+        details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.list_physical_devices("GPU")]
         wanted = bool(details) and all(detail.get("compute_capability", (0,))[0] >= 8 for detail in details)
     return "mixed_bfloat16" if wanted else "float32"  # bfloat16 needs no loss scaling
 
@@ -65,9 +62,7 @@ class Trainer:
 
     def _stored(self, network: str) -> Arrays | None:
         """A network's weights from the last finished stage that holds it."""
-        stages = [
-            stage for stage, names in STAGE_NETWORKS.items() if network in names and stage in self._finished
-        ]
+        stages = [stage for stage, names in STAGE_NETWORKS.items() if network in names and stage in self._finished]
         arrays = files.read_arrays(f"{self.folder}/{self._files[stages[-1]]}") if stages else {}
         return arrays if f"{network}.0" in arrays else None
 
@@ -115,32 +110,18 @@ class Trainer:
 
     @cached_property
     def validation(self) -> Pool:
-        groups, rng = (
-            self.plan.groups_of(self.plan.split.validation),
-            np.random.default_rng(self.settings.seed),
-        )
+        groups, rng = (self.plan.groups_of(self.plan.split.validation), np.random.default_rng(self.settings.seed))
         return Pool(groups, self.standardiser, self.settings.training.pool_mb / 2, rng)
 
     def model(self) -> Model:
         """The trained model, calibrated on the validation patients."""
-        card = calibration.calibrated(
-            Model(self.card(), self.folder, self.family), self.codes[:2], self.validation
-        )
+        card = calibration.calibrated(Model(self.card(), self.folder, self.family), self.codes[:2], self.validation)
         return Model(card, self.folder, self.family)
 
-    def _fit(
-        self, stage: str, turns: list[Turn], batches: Batches, schedule: Schedule, **options: Any
-    ) -> Arrays:
+    def _fit(self, stage: str, turns: list[Turn], batches: Batches, schedule: Schedule, **options: Any) -> Arrays:
         name, every = self._files[stage].removesuffix(".npz"), self.settings.training.checkpoint_every
         return fit(
-            name,
-            turns,
-            batches,
-            schedule,
-            self.team,
-            seed=self.settings.seed,
-            checkpoint_every=every,
-            **options,
+            name, turns, batches, schedule, self.team, seed=self.settings.seed, checkpoint_every=every, **options
         )
 
     def _mirrored(
@@ -156,9 +137,7 @@ class Trainer:
         curves = self._fit(stage, turns, batches, schedule, **options)
         # An untrained classifier must not be stored as if it were one.
         names = [
-            n
-            for n in STAGE_NETWORKS[stage]
-            if n != "classifier" or stage == "classifier" or self.family.is_shared
+            n for n in STAGE_NETWORKS[stage] if n != "classifier" or stage == "classifier" or self.family.is_shared
         ]
         return {stage: curves | weights_of({name: getattr(self.family, name) for name in names})}
 
@@ -198,38 +177,28 @@ class Trainer:
         curves = self._fit(f"gan-{trained[0]}", turns, batches, sizes, mirrored=False)
         stacked = weights_of({"generator": generators})
         return {
-            f"gan-{label}": curves
-            | {"mean": mean, "root": root}
-            | {key: w[k : k + 1] for key, w in stacked.items()}
+            f"gan-{label}": curves | {"mean": mean, "root": root} | {key: w[k : k + 1] for key, w in stacked.items()}
             for k, (label, (mean, root)) in enumerate(zip(own, fits, strict=False))
         }
 
     def _classifier(self) -> dict[str, Arrays]:
-        """On the frozen latent. Synthetic patches are drawn by this run's own GANs, so none carries a held-out patient."""
+        """On the frozen latent. Synthetic patches come from this run's own GANs, which saw no held-out patient."""
         codes, labels, chances = self.codes
-        rng, strength = (
-            np.random.default_rng([self.settings.seed, self.team.rank]),
-            self.settings.augmentation,
-        )
+        rng, strength = (np.random.default_rng([self.settings.seed, self.team.rank]), self.settings.augmentation)
         if strength != TURNS_ONLY:
             codes, labels = calibration.encoded_batches(self.family, self.pool, strength, rng, 2 * len(codes))
             chances = np.full(len(codes), 1 / len(codes))
         if share := self.settings.training.synthetic_share:
             model, trained = Model(self.card(), self.folder, self.family), self.plan.trained_classes
             drawn = [
-                self.family.encode(
-                    _padded(self.family.draw(model.draw_codes(k, _SYNTHETIC_PER_CLASS, rng), rng))
-                )
+                self.family.encode(_padded(self.family.draw(model.draw_codes(k, _SYNTHETIC_PER_CLASS, rng), rng)))
                 for k in trained
             ]
             codes, count = np.concatenate([codes, *drawn]), len(trained) * _SYNTHETIC_PER_CLASS
-            labels = np.concatenate([labels, np.repeat(np.int32(trained), _SYNTHETIC_PER_CLASS)])
+            labels = np.concatenate([labels, np.repeat(np.array(trained, np.int32), _SYNTHETIC_PER_CLASS)])
             chances = np.concatenate([(1 - share) * chances, np.full(count, share / count)])
         return self._mirrored(
-            "classifier",
-            objectives.classifier,
-            _resampled((codes, labels), chances),
-            self.settings.classifier,
+            "classifier", objectives.classifier, _resampled((codes, labels), chances), self.settings.classifier
         )
 
     def _embedding(self) -> dict[str, Arrays]:
@@ -256,9 +225,7 @@ class Trainer:
 
     def _familiarity(self) -> dict[str, Arrays]:
         return (
-            {"familiarity": calibration.familiarity(self.family, self.pool, self.plan)}
-            if self.team.rank == 0
-            else {}
+            {"familiarity": calibration.familiarity(self.family, self.pool, self.plan)} if self.team.rank == 0 else {}
         )
 
 

@@ -1,4 +1,4 @@
-"""A Ray cluster on loopback whose real autoscaler adds nodes from nothing, and SeaweedFS's S3 server behind a proxy that can fail."""
+"""A Ray cluster on loopback that its real autoscaler grows, and SeaweedFS's S3 server behind a proxy that can fail."""
 
 import http.client
 import json
@@ -18,7 +18,7 @@ import psutil
 import pytest
 import s3fs
 
-from tests.helpers import ROOT, free_port, is_listening, running, wait_for
+from tests.helpers import ROOT, free_port, is_listening, loopback_ray, running, wait_for
 
 RAY = Path(sys.executable).with_name("ray")
 
@@ -34,18 +34,11 @@ class Proxy(BaseHTTPRequestHandler):
         else:
             upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
             upstream.request(
-                self.command,
-                self.path,
-                body,
-                {key: value for key, value in self.headers.items() if key != "Expect"},
+                self.command, self.path, body, {key: value for key, value in self.headers.items() if key != "Expect"}
             )
             response = upstream.getresponse()
             status, content = response.status, response.read()
-            headers = [
-                pair
-                for pair in response.getheaders()
-                if pair[0] not in ("Transfer-Encoding", "Content-Length")
-            ]
+            headers = [pair for pair in response.getheaders() if pair[0] not in ("Transfer-Encoding", "Content-Length")]
             headers.append(("Content-Length", response.getheader("Content-Length", len(content))))
             upstream.close()
         with suppress(ConnectionError):  # its client may have been killed
@@ -79,12 +72,7 @@ def s3(cohort, tmp_path_factory):
         "-s3.ip.bind=127.0.0.1",
         "-s3.port.iceberg=0",
     ]
-    command += [
-        "-master.telemetry=false",
-        "-master.volumeSizeLimitMB=1024",
-        "-volume.max=30",
-        "-volume.minFreeSpace=0",
-    ]
+    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=30", "-volume.minFreeSpace=0"]
     command += [
         option
         for name, port in ports.items()
@@ -117,21 +105,16 @@ class Cluster:
         )
         self.env = env | {"PATH": f"{RAY.parent}{os.pathsep}{os.environ['PATH']}"}
         self.api = httpx.Client(
-            base_url=self.url,
-            headers={"Authorization": f"Bearer {env['RAY_AUTH_TOKEN']}"},
-            trust_env=False,
-            timeout=60,
+            base_url=self.url, headers={"Authorization": f"Bearer {env['RAY_AUTH_TOKEN']}"}, trust_env=False, timeout=60
         )
 
     def listed(self, what):
-        return self.api.get(f"/api/v0/{what}", params={"limit": 1000, "detail": True}).json()["data"][
+        return self.api.get(f"/api/v0/{what}", params={"limit": 1000, "detail": True}).json()["data"]["result"][
             "result"
-        ]["result"]
+        ]
 
     def workers(self):
-        return [
-            node for node in self.listed("nodes") if node["state"] == "ALIVE" and not node["is_head_node"]
-        ]
+        return [node for node in self.listed("nodes") if node["state"] == "ALIVE" and not node["is_head_node"]]
 
     def processes(self, title):
         """Those of this cluster whose command line has these words."""
@@ -145,22 +128,13 @@ class Cluster:
         """Start a shell command that submits a job."""
         env = os.environ | self.env | {"RAY_API_SERVER_ADDRESS": self.url}
         return subprocess.Popen(
-            command,
-            shell=True,
-            cwd=ROOT,
-            env=env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
+            command, shell=True, cwd=ROOT, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
 
 
 @pytest.fixture(scope="session")
 def cluster(s3, tmp_path_factory):
     home, port, dashboard = tmp_path_factory.mktemp("head"), free_port(), free_port()
-    (home / "ray_bootstrap_config.yaml").write_text(
-        "provider: {type: local}\n"
-    )  # or the head asks cloud metadata addresses
     head_id, store = "f" * 56, {"object_store_memory": 100 << 20}
     config = {
         "cluster_name": "test",
@@ -171,13 +145,7 @@ def cluster(s3, tmp_path_factory):
             "gcs_address": f"127.0.0.1:{port}",
             "head_node_id": head_id,
             **dict.fromkeys(
-                [
-                    "use_node_id_as_ip",
-                    "disable_node_updaters",
-                    "disable_launch_config_check",
-                    "launch_multiple",
-                ],
-                True,
+                ["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check", "launch_multiple"], True
             ),
         },
         "head_node_type": "ray.head.default",
@@ -200,27 +168,11 @@ def cluster(s3, tmp_path_factory):
         "file_mounts": {},
         **{
             f"{kind}_commands": []
-            for kind in (
-                "initialization",
-                "setup",
-                "head_setup",
-                "worker_setup",
-                "head_start_ray",
-                "worker_start_ray",
-            )
+            for kind in ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
         },
     }
     (home / "autoscaler.json").write_text(json.dumps(config))
-    env = {
-        "HOME": str(home),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(16),
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
-        "SFDI_TOKEN": secrets.token_hex(16),
-    }
+    env = loopback_ray(home) | {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25", "SFDI_TOKEN": secrets.token_hex(16)}
     fake = {
         "RAY_FAKE_CLUSTER": "1",
         "AUTOSCALER_UPDATE_INTERVAL_S": "1",

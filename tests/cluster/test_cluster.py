@@ -24,9 +24,7 @@ def settings(s3, name, **changes):
 
 
 def readme_line(out, config):
-    (line,) = re.findall(
-        r"^ray job submit .*", (ROOT / "README.md").read_text(encoding="utf-8"), re.MULTILINE
-    )
+    (line,) = re.findall(r"^ray job submit .*", (ROOT / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
     return f"{line.replace('s3://lab/out', out)} --config {config}"
 
 
@@ -42,9 +40,7 @@ def shards(s3, out):
 
 def assert_maps_are_whole(s3, out):
     record = json.loads(s3.cat(f"{out}/run.json"))
-    assert {name: sample["status"] for name, sample in record["samples"].items()} == dict.fromkeys(
-        SAMPLES, "done"
-    )
+    assert {name: sample["status"] for name, sample in record["samples"].items()} == dict.fromkeys(SAMPLES, "done")
     for name, sample in record["samples"].items():
         assert {path: s3.size(f"{out}/{path}") for path in sample["maps"]["files"]} == sample["maps"]["files"]
         probabilities = tifffile.imread(BytesIO(s3.cat(f"{out}/samples/{name}/probabilities.ome.tif")))
@@ -61,15 +57,11 @@ def undisturbed(cluster, s3):
     return max(sizes)
 
 
-def test_the_readmes_job_scales_from_nothing_trains_on_the_gpu_nodes_and_scales_back(
-    cluster, s3, undisturbed
-):
+def test_the_readmes_job_scales_from_nothing_trains_on_the_gpu_nodes_and_scales_back(cluster, s3, undisturbed):
     assert undisturbed >= 2
     assert_maps_are_whole(s3, "lab/out")
     gpu_nodes = {node["node_id"] for node in cluster.listed("nodes") if node["resources_total"].get("GPU")}
-    trainers = [
-        actor["node_id"] for actor in cluster.listed("actors") if actor["class_name"] == "RayTrainWorker"
-    ]
+    trainers = [actor["node_id"] for actor in cluster.listed("actors") if actor["class_name"] == "RayTrainWorker"]
     assert len(set(trainers)) == 2 and set(trainers) <= gpu_nodes
     wait_for(lambda: not cluster.workers(), every=1)
 
@@ -85,11 +77,10 @@ def test_two_jobs_at_once(cluster, s3, undisturbed):
 
 def test_requests_that_cannot_be_met_fail_and_say_why(cluster, s3, undisturbed, cohort, tmp_path):
     given = "--address", cluster.address, "--config", settings(s3, "brief")
-    assert "is a local path" in sfdi("ingest", cohort, "--out", tmp_path, *given, status=2, env=cluster.env)
+    elsewhere = cluster.env | {"SFDI_NODE_TYPES": "real: {resources: {CPU: 1}, max_workers: 1}"}
+    assert "is a local path" in sfdi("ingest", cohort, "--out", tmp_path, *given, status=2, env=elsewhere)
     sfdi("ingest", STUDY, "--out", "s3://lab/many", *given, env=cluster.env)
-    assert "can hold only 2" in sfdi(
-        "train", "s3://lab/many", "--workers", 3, *given, status=2, env=cluster.env
-    )
+    assert "can hold only 2" in sfdi("train", "s3://lab/many", "--workers", 3, *given, status=2, env=cluster.env)
 
 
 def test_a_job_survives_the_death_of_a_worker_a_node_a_trainer_and_a_replica_amid_s3_errors(
@@ -104,17 +95,7 @@ def test_a_job_survives_the_death_of_a_worker_a_node_a_trainer_and_a_replica_ami
         autoencoder=BRIEFEST["autoencoder"] | {"steps": 600},
         training={"stages": [], "checkpoint_every": 100},
     )
-    command = [
-        *SFDI,
-        "run",
-        STUDY,
-        "--out",
-        "s3://lab/faults",
-        "--config",
-        config,
-        "--address",
-        cluster.address,
-    ]
+    command = [*SFDI, "run", STUDY, "--out", "s3://lab/faults", "--config", config, "--address", cluster.address]
     with running(command, tmp_path / "log", cluster.env) as job:
         wait_for(lambda: cluster.processes("ray::ingest_sample"), every=0.01)[0].kill()
         raylet = next(
@@ -163,9 +144,7 @@ def test_a_killed_driver_holds_no_nodes_and_a_second_run_finishes_after_an_s3_ou
     wait_for(lambda: not cluster.workers(), 180, every=1)
 
     monkeypatch.setattr(
-        s3.proxy,
-        "failure",
-        lambda method, path: 403 if method == "PUT" and "sim0-010/classes" in path else None,
+        s3.proxy, "failure", lambda method, path: 403 if method == "PUT" and "sim0-010/classes" in path else None
     )
     assert "sim0-010/classes.ome.tif: cannot write it" in sfdi(*arguments, status=1, env=cluster.env)
     monkeypatch.undo()
@@ -176,9 +155,7 @@ def test_a_killed_driver_holds_no_nodes_and_a_second_run_finishes_after_an_s3_ou
 
 def test_the_rayservices_application_runs_a_batch(cluster, s3, undisturbed):
     config = yaml.safe_load(
-        yaml.safe_load((ROOT / "cluster/rayservice.yaml").read_text().replace("BUCKET", "lab"))["spec"][
-            "serveConfigV2"
-        ]
+        yaml.safe_load((ROOT / "cluster/rayservice.yaml").read_text().replace("BUCKET", "lab"))["spec"]["serveConfigV2"]
     )
     config["applications"][0]["args"] |= {
         "roots": ["s3://lab/study", "s3://lab/maps"],

@@ -44,16 +44,10 @@ def drawn(count=3000):
 
 def test_scores_agree_with_scikit_learn():
     labels, probabilities = drawn()
-    scores = patch_scores(
-        labels, probabilities, MALIGNANT, sensitive_threshold(labels, probabilities, MALIGNANT)
-    )
-    assert scores["balanced_error"] == pytest.approx(
-        1 - balanced_accuracy_score(labels, probabilities.argmax(axis=1))
-    )
+    scores = patch_scores(labels, probabilities, MALIGNANT, sensitive_threshold(labels, probabilities, MALIGNANT))
+    assert scores["balanced_error"] == pytest.approx(1 - balanced_accuracy_score(labels, probabilities.argmax(axis=1)))
     assert scores["malignant_auc"] == pytest.approx(
-        roc_auc_score(
-            labels == 2, probabilities[:, 2], sample_weight=compute_sample_weight("balanced", labels)
-        )
+        roc_auc_score(labels == 2, probabilities[:, 2], sample_weight=compute_sample_weight("balanced", labels))
     )
     assert 0.95 <= scores["sensitivity"] < 0.96
 
@@ -61,9 +55,7 @@ def test_scores_agree_with_scikit_learn():
 def test_calibration_error_by_hand():
     # Of four calls at 0.9, two are right; of four at 0.75, three are.
     probabilities = np.repeat([[0.9, 0.1], [0.25, 0.75]], 4, axis=0)
-    assert calibration_error(
-        np.array([0, 0, 1, 1, 1, 1, 1, 0]), probabilities, np.full(8, 1 / 8)
-    ) == pytest.approx(0.2)
+    assert calibration_error(np.array([0, 0, 1, 1, 1, 1, 1, 0]), probabilities, np.full(8, 1 / 8)) == pytest.approx(0.2)
 
 
 def test_intervals_come_from_patients_not_patches():

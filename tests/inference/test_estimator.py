@@ -79,18 +79,14 @@ def test_an_independent_monte_carlo_is_inverted_with_and_without_noise():
             error = np.nan_to_num(np.abs(getattr(estimate(rd), name) / values - 1), nan=1)
             assert np.median(error) <= 0.015
             assert np.mean(error <= 0.05) >= 0.95
-            spread[solver, name] = np.sqrt(
-                np.nanmean((getattr(estimate(noisy), name) / values[:, None] - 1) ** 2)
-            )
+            spread[solver, name] = np.sqrt(np.nanmean((getattr(estimate(noisy), name) / values[:, None] - 1) ** 2))
     assert all(spread["fast", name] <= 1.15 * spread["fit", name] for name in truth)
 
 
 def test_gamma_follows_the_frequencies():
     with pytest.raises(sfdi.SfdiError, match="two frequencies cannot estimate"):
         sfdi.PropertyEstimator([0, 0.8])
-    maps = sfdi.PropertyEstimator([0, 0.8], gamma=1.4)(
-        sfdi.reflectance([0, 0.8], mua=0.02, musp=1.3, gamma=1.4)
-    )
+    maps = sfdi.PropertyEstimator([0, 0.8], gamma=1.4)(sfdi.reflectance([0, 0.8], mua=0.02, musp=1.3, gamma=1.4))
     assert (maps.gamma, maps.musp) == (None, pytest.approx(1.3, rel=0.005))
 
 

@@ -17,10 +17,7 @@ def test_the_whole_image_and_its_patches_agree_at_the_grid_points(model, cube):
     whole = model.predict(cube)
     points = [(y, x) for y in range(16, 141, 4) for x in range(16, 135, 4)]
     patches = np.stack(
-        [
-            np.moveaxis(cube[..., y - 15 : y + 16, x - 15 : x + 16].reshape(16, 31, 31), 0, -1)
-            for y, x in points
-        ]
+        [np.moveaxis(cube[..., y - 15 : y + 16, x - 15 : x + 16].reshape(16, 31, 31), 0, -1) for y, x in points]
     )
     by_patch = model.predict_patches(patches)
     assert by_patch.std(axis=0).min() > 0.01

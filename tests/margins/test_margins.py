@@ -37,11 +37,7 @@ def test_a_rectangle_is_exact():
     margins = measured(
         (Y >= 50) & (Y < 70) & (X >= 45) & (X < 85), tissue=(Y >= 20) & (Y < 180) & (X >= 30) & (X < 200)
     )
-    assert (margins.status, margins.malignant_area_mm2, margins.closest_margin_mm) == (
-        "close",
-        pytest.approx(8),
-        1.5,
-    )
+    assert (margins.status, margins.malignant_area_mm2, margins.closest_margin_mm) == ("close", pytest.approx(8), 1.5)
     assert margins.regions[0].shape.bounds == (45, 50, 85, 70)
 
 

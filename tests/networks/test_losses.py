@@ -11,10 +11,7 @@ RNG = np.random.default_rng(0)
 
 def test_squared_error_and_feature_matching():
     assert losses.squared_error(np.float32([1, 2]), np.float32([0, 5])) == 5
-    real, drawn = (
-        [np.float32([1, 2]), np.float32([[0, 0, 0]])],
-        [np.float32([2, 0]), np.float32([[3, -3, 0]])],
-    )
+    real, drawn = ([np.float32([1, 2]), np.float32([[0, 0, 0]])], [np.float32([2, 0]), np.float32([[3, -3, 0]])])
     assert losses.feature_matching(real, drawn) == 1.5 + 2
 
 
@@ -32,13 +29,9 @@ def test_mmd_against_sums_over_pairs():
 
     def expected(first, second):
         pairs = [
-            (a, b)
-            for (i, a), (j, b) in product(enumerate(first), enumerate(second))
-            if first is not second or i != j
+            (a, b) for (i, a), (j, b) in product(enumerate(first), enumerate(second)) if first is not second or i != j
         ]
-        return np.mean(
-            [np.exp(-np.sum((a - b) ** 2) / (2 * 3 * width)) for a, b in pairs for width in (0.125, 0.5, 2)]
-        )
+        return np.mean([np.exp(-np.sum((a - b) ** 2) / (2 * 3 * width)) for a, b in pairs for width in (0.125, 0.5, 2)])
 
     assert float(losses.mmd(codes, prior)) == pytest.approx(
         expected(codes, codes) + expected(prior, prior) - 2 * expected(codes, prior), abs=1e-5

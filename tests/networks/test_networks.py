@@ -107,8 +107,6 @@ def test_inputs_are_standardised_logs_and_zero_where_there_is_nothing_to_see():
     standardiser = Standardiser(np.float32([-1, -2]), np.float32([0.5, 2]), np.array([0]), 0.05)
     pixels = np.float32([[0.4, 0.1], [0.02, 0.01], [1.5, 0.1], [0.4, np.nan]]).reshape(1, 1, 4, 2)
     inputs = standardiser.patches(pixels)
-    np.testing.assert_allclose(
-        inputs[0, 0, 0], [(np.log(0.403) + 1) / 0.5, (np.log(0.103) + 2) / 2], atol=1e-5
-    )
+    np.testing.assert_allclose(inputs[0, 0, 0], [(np.log(0.403) + 1) / 0.5, (np.log(0.103) + 2) / 2], atol=1e-5)
     assert not inputs[0, 0, 1:].any()
     np.testing.assert_allclose(standardiser.reflectance(inputs)[0, 0, 0], [0.4, 0.1], rtol=1e-5)

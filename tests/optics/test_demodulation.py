@@ -17,16 +17,12 @@ def test_three_phases_are_equation_1(dtype):
     a, b, c = frames.astype(float).swapaxes(0, 1)
     result = sfdi.demodulate(frames)
     assert result.dtype == np.float32
-    np.testing.assert_allclose(
-        result, np.sqrt(2) / 3 * np.sqrt((a - b) ** 2 + (a - c) ** 2 + (b - c) ** 2), rtol=1e-5
-    )
+    np.testing.assert_allclose(result, np.sqrt(2) / 3 * np.sqrt((a - b) ** 2 + (a - c) ** 2 + (b - c) ** 2), rtol=1e-5)
 
 
 @given(st.sampled_from([3, 4, 7]), st.floats(0, 50), st.floats(50, 1000), st.floats(0, 7))
 def test_any_number_of_phases_gives_the_amplitude_whatever_the_level(phases, amplitude, level, offset):
-    np.testing.assert_allclose(
-        sfdi.demodulate(stripes(amplitude, phases, level, offset)), amplitude, atol=1e-3
-    )
+    np.testing.assert_allclose(sfdi.demodulate(stripes(amplitude, phases, level, offset)), amplitude, atol=1e-3)
 
 
 def test_a_view_is_read_in_its_own_order():

@@ -58,9 +58,7 @@ def test_the_phase_functions_have_the_stated_moments(gamma):
 
 def test_the_table_is_small_and_falls_with_absorption_and_frequency():
     assert transport.TABLE_PATH.stat().st_size < 2e6
-    rd = sfdi.reflectance(
-        np.linspace(0, 10, 41), mua=np.geomspace(0.0005, 1, 20)[:, None], musp=1, gamma=[1, 1.9, 2.4]
-    )
+    rd = sfdi.reflectance(np.linspace(0, 10, 41), mua=np.geomspace(0.0005, 1, 20)[:, None], musp=1, gamma=[1, 1.9, 2.4])
     assert (np.diff(rd, axis=0) < 0).all()
     assert (np.diff(np.log(rd[..., :2]), axis=1) < 1e-3).all()  # the finest stripes barely feel absorption
 

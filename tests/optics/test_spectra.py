@@ -20,9 +20,7 @@ def test_haemoglobin_from_published_extinction():
     # 30 µM oxy and 10 µM deoxy, with Prahl's values at 660 and 850 nm, from cm⁻¹ to mm⁻¹.
     mua = 2.302585 * np.array([319.6 * 30 + 3226.56 * 10, 1058 * 30 + 691.32 * 10]) * 1e-6 / 10
     maps = haemoglobin_maps([660, 850], mua.reshape(2, 1, 1))
-    np.testing.assert_allclose(
-        [maps[name].item() for name in ("hbo2", "hb", "sto2")], [30, 10, 0.75], rtol=2e-3
-    )
+    np.testing.assert_allclose([maps[name].item() for name in ("hbo2", "hb", "sto2")], [30, 10, 0.75], rtol=2e-3)
 
 
 def test_no_haemoglobin_where_it_cannot_be_told():

@@ -26,9 +26,7 @@ def test_the_product_recovers_the_ground_truth(cohort, run):
     assert 0.2 < np.mean(scan.labels[classes > 0] > 0) < 0.9
     assert (scan.labels == classes)[scan.labels > 0].all()
     for name in ("mua", "musp", "gamma"):
-        ratio = tifffile.imread(run / f"samples/sim0-002/{name}.ome.tif") / tifffile.imread(
-            truth / f"{name}.tif"
-        )
+        ratio = tifffile.imread(run / f"samples/sim0-002/{name}.ome.tif") / tifffile.imread(truth / f"{name}.tif")
         assert abs(np.nanmedian(ratio) - 1) < 0.03
         assert np.isfinite(ratio[:, classes > 0]).mean() > 0.95
 

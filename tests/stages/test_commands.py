@@ -16,27 +16,19 @@ from tests.helpers import SHARED, needs_shared, read_json, sfdi, simulated_sampl
 
 def modified(folder):
     return {
-        path.relative_to(folder).as_posix(): path.stat().st_mtime_ns
-        for path in folder.rglob("*")
-        if path.is_file()
+        path.relative_to(folder).as_posix(): path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()
     }
 
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("light_model", "mua", "musp", "tolerance"),
-    [("analytic", 0.0174, 1.446, 0.02), ("transport", 0.0166, 1.40, 0.04)],
+    ("light_model", "mua", "musp", "tolerance"), [("analytic", 0.0174, 1.446, 0.02), ("transport", 0.0166, 1.40, 0.04)]
 )
 def test_the_real_hand_without_ray_or_tensorflow(tmp_path, light_model, mua, musp, tolerance):
-    arguments = [
-        "properties",
-        SHARED / "hand_670nm/study.yaml",
-        "--out",
-        tmp_path,
-        "--light-model",
-        light_model,
-    ]
-    script = "import sys; sys.modules.update(ray=None, tensorflow=None, keras=None); from sfdi_dist.cli import main; main()"
+    arguments = ["properties", SHARED / "hand_670nm/study.yaml", "--out", tmp_path, "--light-model", light_model]
+    script = (
+        "import sys; sys.modules.update(ray=None, tensorflow=None, keras=None); from sfdi_dist.cli import main; main()"
+    )
     subprocess.run([sys.executable, "-c", script, *arguments], check=True)
     for name, hand, phantom, within in (("mua", mua, 0.0050, tolerance), ("musp", musp, 0.969, 0.02)):
         values = tifffile.imread(tmp_path / f"samples/hand/{name}.ome.tif", squeeze=False).reshape(512, 672)
@@ -47,15 +39,14 @@ def test_the_real_hand_without_ray_or_tensorflow(tmp_path, light_model, mua, mus
 
 
 def test_importing_the_package_and_asking_for_help_load_nothing_heavy():
-    script = "import sys, sfdi_dist.cli; assert not {'numpy', 'ray'} & set(sys.modules); sfdi_dist.PropertyEstimator; assert not {'ray', 'tensorflow'} & set(sys.modules)"
+    script = "import sys, sfdi_dist.cli; assert not {'numpy', 'ray'} & set(sys.modules); "
+    script += "sfdi_dist.PropertyEstimator; assert not {'ray', 'tensorflow'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_exit_statuses_and_a_bad_sample_among_good_ones(cohort, tmp_path):
     (tmp_path / "cut.tif").write_bytes((cohort.parent / "scans/sim0-001.tif").read_bytes()[:100_000])
-    study = variant_of(
-        cohort, tmp_path, [simulated_sample(cohort, 0, images="cut.tif"), simulated_sample(cohort, 1)]
-    )
+    study = variant_of(cohort, tmp_path, [simulated_sample(cohort, 0, images="cut.tif"), simulated_sample(cohort, 1)])
     assert "cut.tif" in sfdi("check", study, status=1)
     assert "cut.tif" in sfdi("properties", study, "--out", tmp_path / "out", status=1)
     assert [sample["status"] for sample in read_json(tmp_path / "out/run.json")["samples"].values()] == [
@@ -63,9 +54,7 @@ def test_exit_statuses_and_a_bad_sample_among_good_ones(cohort, tmp_path):
         "done",
     ]
     assert "cut.tif" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    assert "no such file" in sfdi(
-        "properties", tmp_path / "absent.yaml", "--out", tmp_path / "unmade", status=2
-    )
+    assert "no such file" in sfdi("properties", tmp_path / "absent.yaml", "--out", tmp_path / "unmade", status=2)
     assert "bin" in sfdi("properties", study, "--out", tmp_path / "unmade", "--bin", 0, status=2)
     assert "sfdi ingest" in sfdi("train", tmp_path / "unmade", status=2)
     assert not (tmp_path / "unmade").exists()
@@ -79,11 +68,7 @@ def test_a_second_run_does_only_what_changed_and_leaves_nothing_stale(cohort, tm
     def redone(status=0, **maps):
         before = modified(out / "samples")
         assert commands.properties(study, str(out), None, Options(changes={"maps": maps})) == status
-        return {
-            path.split("/")[0][-1]
-            for path, time in modified(out / "samples").items()
-            if before.get(path) != time
-        }
+        return {path.split("/")[0][-1] for path, time in modified(out / "samples").items() if before.get(path) != time}
 
     assert redone(save_reflectance=True) == {"1", "2", "3"}
     (out / "samples/sim0-001/notes.txt").write_text("mine")
@@ -122,9 +107,7 @@ def test_names_stay_text(cohort, run, tmp_path):
         assert commands.map_study(str(study), str(run / "model"), str(tmp_path / "out"), Options()) == 0
         assert read_json(tmp_path / "out/samples" / name / "margins.json")["trained_on_patient"] is False
         for page in (tmp_path / "out/report.html", tmp_path / "out/samples" / name / "report.html"):
-            assert "<b>x" not in page.read_text(encoding="utf-8") and "&lt;b&gt;x" in page.read_text(
-                encoding="utf-8"
-            )
+            assert "<b>x" not in page.read_text(encoding="utf-8") and "&lt;b&gt;x" in page.read_text(encoding="utf-8")
         with (tmp_path / "out/specimens.csv").open(encoding="utf-8-sig") as file:
             assert [row["sample"] for row in csv.DictReader(file)] == [name.replace("=", "'=")]
     assert {path.name for path in tmp_path.iterdir()} == {"study.yaml", "out"}
@@ -132,11 +115,7 @@ def test_names_stay_text(cohort, run, tmp_path):
 
 @pytest.mark.parametrize(
     "change",
-    [
-        {"pixel_size_mm": 0.2},
-        {"wavelengths_nm": [490, 550, 620, 700]},
-        {"frequencies_per_mm": [0, 0.2, 0.61, 1.37]},
-    ],
+    [{"pixel_size_mm": 0.2}, {"wavelengths_nm": [490, 550, 620, 700]}, {"frequencies_per_mm": [0, 0.2, 0.61, 1.37]}],
 )
 def test_a_model_refuses_another_instrument(cohort, run, tmp_path, change):
     study = variant_of(cohort, tmp_path, [simulated_sample(cohort, 0)], **change)
@@ -150,10 +129,7 @@ def test_what_cannot_be_measured_is_never_called_clear(cohort, run, tmp_path):
     tifffile.imwrite(tmp_path / "scan.tif", frames)
     study = variant_of(cohort, tmp_path, [simulated_sample(cohort, 3, images="scan.tif")])
     commands.map_study(
-        str(study),
-        str(run / "model"),
-        str(tmp_path / "out"),
-        Options(changes={"maps": {"threshold": 0.999999}}),
+        str(study), str(run / "model"), str(tmp_path / "out"), Options(changes={"maps": {"threshold": 0.999999}})
     )
     classes = tifffile.imread(tmp_path / "out/samples/sim0-004/classes.ome.tif")
     assert (classes[60:80, 60:80] == 255).all() and (classes[90:110, 60:80] == 255).all()

@@ -46,6 +46,7 @@ def test_the_job_runs_from_s3_to_s3_on_loopback_and_leaves_the_home_alone(moto, 
         "AWS_SECRET_ACCESS_KEY",
         f"HOME={home.parent}",
         f"KERAS_HOME={tmp_path}",
+        f"MPLCONFIGDIR={tmp_path}",
         *SFDI,
     ]
     command += [
@@ -63,10 +64,7 @@ def test_the_job_runs_from_s3_to_s3_on_loopback_and_leaves_the_home_alone(moto, 
             for process in [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]:
                 with suppress(psutil.Error):
                     addresses.update(
-                        end.ip
-                        for link in process.net_connections()
-                        for end in (link.laddr, link.raddr)
-                        if end
+                        end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end
                     )
             return job.poll() is not None
 
@@ -79,11 +77,7 @@ def test_the_job_runs_from_s3_to_s3_on_loopback_and_leaves_the_home_alone(moto, 
     assert [path.name for path in home.parent.iterdir()] == [".aws"]
     assert not any(word in printed for word in ("INFO", "WARNING", "pid=")), printed
     assert b"MapReplica" in moto.cat("lab/out/sfdi.log")
-    assert (
-        len(moto.glob("lab/out/patches/*.parquet"))
-        == len(moto.glob("lab/out/samples/*/classes.ome.tif"))
-        == 10
-    )
+    assert len(moto.glob("lab/out/patches/*.parquet")) == len(moto.glob("lab/out/samples/*/classes.ome.tif")) == 10
     assert ModelCard.read("s3://lab/out/model").provenance.light_model == "transport"
     assert not moto.exists("lab/out/checkpoints")
 
@@ -91,11 +85,7 @@ def test_the_job_runs_from_s3_to_s3_on_loopback_and_leaves_the_home_alone(moto, 
 @two_cores
 def test_two_workers_end_with_equal_weights():
     done = subprocess.run(
-        [sys.executable, "-m", "tests.stages.two_workers"],
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-        timeout=600,
+        [sys.executable, "-m", "tests.stages.two_workers"], cwd=ROOT, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -108,9 +98,7 @@ def test_a_narrow_paper_model_trains_on_two_workers_and_maps_a_scan(cohort, agai
         "classifier": steps,
         "gan": steps,
     }
-    config = write_yaml(
-        tmp_path / "narrow.yaml", narrow | {"training": {"checkpoint_every": 5, "pool_mb": 30}}
-    )
+    config = write_yaml(tmp_path / "narrow.yaml", narrow | {"training": {"checkpoint_every": 5, "pool_mb": 30}})
     sfdi("train", again, "--preset", "paper", "--config", config, "--workers", 2, "--stages", "gan")
     card = ModelCard.read(str(again / "model"))
     assert {path.name for path in (again / "model").iterdir()} == {"model.json", *card.weights.values()}
@@ -126,9 +114,7 @@ def test_a_narrow_paper_model_trains_on_two_workers_and_maps_a_scan(cohort, agai
         12,
     )
     np.testing.assert_allclose(
-        tifffile.imread(again / "samples/sim0-001/probabilities.ome.tif").sum(axis=0),
-        np.ones((160, 160)),
-        atol=1e-5,
+        tifffile.imread(again / "samples/sim0-001/probabilities.ome.tif").sum(axis=0), np.ones((160, 160)), atol=1e-5
     )
 
 
@@ -141,9 +127,9 @@ def test_finished_work_is_not_done_again(cohort, brief, again):
     (lost,) = (again / "model").glob("embedding-*")
     lost.unlink()
     sfdi("train", again, "--config", brief)
-    assert [
-        path.name for path in (again / "model").glob("*.npz") if path.stat().st_mtime_ns != before[path.name]
-    ] == [lost.name]
+    assert [path.name for path in (again / "model").glob("*.npz") if path.stat().st_mtime_ns != before[path.name]] == [
+        lost.name
+    ]
 
 
 def test_a_samples_shard_depends_on_no_other_sample(cohort, brief, run, again, tmp_path):
@@ -176,9 +162,7 @@ def test_properties_fan_out_over_ray(cohort, run, tmp_path):
 
 
 def test_cross_validation_compares_on_the_same_folds_and_permuted_names_score_at_chance(again, tmp_path):
-    config = write_yaml(
-        tmp_path / "s.yaml", BRIEFEST | {"autoencoder": {"steps": 250, "batch": 32, "maps": 8}}
-    )
+    config = write_yaml(tmp_path / "s.yaml", BRIEFEST | {"autoencoder": {"steps": 250, "batch": 32, "maps": 8}})
     sfdi("evaluate", again, "--config", config, "--folds", 2, "--compare", "classical")
     evaluation = read_json(again / "evaluation.json")
     assert sorted(patient for fold in evaluation["folds"] for patient in fold) == [
@@ -195,7 +179,5 @@ def test_cross_validation_compares_on_the_same_folds_and_permuted_names_score_at
     assert "Cross-validation" in (again / "report.html").read_text(encoding="utf-8")
 
     sfdi("evaluate", again, "--config", config, "--folds", 2, "--permute-labels")
-    low, high = read_json(again / "evaluation.json")["variants"]["fast"]["patches"]["intervals"][
-        "balanced_error"
-    ]
+    low, high = read_json(again / "evaluation.json")["variants"]["fast"]["patches"]["intervals"]["balanced_error"]
     assert low <= 0.8 <= high

@@ -22,16 +22,24 @@ def image(run, name, sample="sim0-001"):
 
 @pytest.mark.parametrize(
     ("name", "shape", "dtype"),
-    [("reflectance", (4, 4), "f4"), ("mua", (4,), "f4"), ("musp", (4,), "f4"), ("gamma", (4,), "f4"), ("quality", (4,), "u1"), ("probabilities", (5,), "f4"), ("classes", (), "u1"), ("sto2", (), "f4"), ("scatter_power", (), "f4")],
-)  # fmt: skip
+    [
+        ("reflectance", (4, 4), "f4"),
+        ("mua", (4,), "f4"),
+        ("musp", (4,), "f4"),
+        ("gamma", (4,), "f4"),
+        ("quality", (4,), "u1"),
+        ("probabilities", (5,), "f4"),
+        ("classes", (), "u1"),
+        ("sto2", (), "f4"),
+        ("scatter_power", (), "f4"),
+    ],
+)
 def test_images(run, name, shape, dtype):
     assert (image(run, name).shape, image(run, name).dtype) == ((*shape, 160, 160), dtype)
 
 
 def test_the_command_line_and_python_give_the_same_probabilities(run, model):
-    np.testing.assert_allclose(
-        image(run, "probabilities"), model.predict(image(run, "reflectance")), atol=1e-5
-    )
+    np.testing.assert_allclose(image(run, "probabilities"), model.predict(image(run, "reflectance")), atol=1e-5)
 
 
 def test_glare_gets_no_call_and_little_else_does(run, cohort):
@@ -56,11 +64,7 @@ def test_glare_gets_no_call_and_little_else_does(run, cohort):
 def test_margins_and_geojson_agree(run, model):
     folder = run / f"samples/{model.card.split.training[0].removeprefix('patient-')}"
     margins, features = read_json(folder / "margins.json"), read_json(folder / "regions.geojson")["features"]
-    assert (margins["status"], margins["closest_margin_mm"], margins["trained_on_patient"]) == (
-        "positive",
-        None,
-        True,
-    )
+    assert (margins["status"], margins["closest_margin_mm"], margins["trained_on_patient"]) == ("positive", None, True)
     assert (margins["threshold"], margins["smallest_region_mm2"]) == (model.card.threshold, 1)
     areas = [shapely.geometry.shape(feature["geometry"]).area * 0.125**2 for feature in features]
     assert areas == pytest.approx([region["area_mm2"] for region in margins["regions"]])
@@ -91,16 +95,12 @@ def test_the_table_of_labelled_regions(run, cohort):
 def test_pyarrow_reads_patches_that_are_windows_of_the_cube(run):
     table = pq.read_table(run / "patches")
     assert table.column_names == ["patch", "sample", "patient", "label", "y", "x", "synthetic"]
-    assert (
-        max(table.group_by(["sample", "label"]).aggregate([([], "count_all")])["count_all"].to_pylist()) == 40
-    )
+    assert max(table.group_by(["sample", "label"]).aggregate([([], "count_all")])["count_all"].to_pylist()) == 40
     row, patch = (
         table.drop(["patch"]).slice(50, 1).to_pylist()[0],
         table["patch"].combine_chunks().to_numpy_ndarray()[50],
     )
-    window = image(run, "reflectance", row["sample"])[
-        ..., row["y"] - 15 : row["y"] + 16, row["x"] - 15 : row["x"] + 16
-    ]
+    window = image(run, "reflectance", row["sample"])[..., row["y"] - 15 : row["y"] + 16, row["x"] - 15 : row["x"] + 16]
     np.testing.assert_array_equal(patch, np.moveaxis(window.reshape(16, 31, 31), 0, -1))
 
 
@@ -121,13 +121,9 @@ def test_pages_are_self_contained_and_say_whose_scores_they_show(run):
     for text in (page, (run / "samples/sim0-001/report.html").read_text(encoding="utf-8")):
         assert all(source.startswith("data:") for source in re.findall(r'src="([^"]*)', text))
     assert all(
-        words in page
-        for words in ("training patients", "validation patients", "Training losses", "40×40", "simulated")
+        words in page for words in ("training patients", "validation patients", "Training losses", "40×40", "simulated")
     )
-    assert (
-        base64.b64decode(re.search(r'text/csv;base64,([^"]*)', page)[1])
-        == (run / "specimens.csv").read_bytes()
-    )
+    assert base64.b64decode(re.search(r'text/csv;base64,([^"]*)', page)[1]) == (run / "specimens.csv").read_bytes()
     with (run / "specimens.csv").open(encoding="utf-8-sig") as file:
         areas = [float(row["malignant_area_mm2"]) for row in csv.DictReader(file)]
     assert len(areas) == 10 and areas == sorted(areas, reverse=True)

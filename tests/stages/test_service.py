@@ -25,9 +25,7 @@ def service(run, root, token=TOKEN):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     with (
         running(command, root.parent / "service.log", {"SFDI_TOKEN": token}) as process,
-        httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=180, trust_env=False
-        ) as client,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=180, trust_env=False) as client,
     ):
         wait_for(lambda: is_up(client))
         client.process = psutil.Process(process.pid)
@@ -54,25 +52,18 @@ def client(run, root):
 
 def upload(client, root, index=0, scan=None, name="scan.tif", **changes):
     sample = simulated_sample(root / "study.yaml", index, labels=None)
-    study = yaml.safe_load((root / "study.yaml").read_text()) | {
-        "samples": [sample | {"images": name} | changes]
-    }
+    study = yaml.safe_load((root / "study.yaml").read_text()) | {"samples": [sample | {"images": name} | changes]}
     contents = {name: scan or (root / sample["images"]).read_bytes()} | {
         name: (root / name).read_bytes() for name in ("phantom.tif", "phantom.csv")
     }
     return client.post(
         "/map",
-        files=[
-            ("study", ("study.yaml", yaml.safe_dump(study))),
-            *(("files", pair) for pair in contents.items()),
-        ],
+        files=[("study", ("study.yaml", yaml.safe_dump(study))), *(("files", pair) for pair in contents.items())],
     )
 
 
 def assert_right(response, run, index):
-    served = tifffile.imread(
-        BytesIO(zipfile.ZipFile(BytesIO(response.content)).read("probabilities.ome.tif"))
-    )
+    served = tifffile.imread(BytesIO(zipfile.ZipFile(BytesIO(response.content)).read("probabilities.ome.tif")))
     np.testing.assert_allclose(
         served, tifffile.imread(run / f"samples/sim0-{index + 1:03}/probabilities.ome.tif"), atol=1e-5
     )
@@ -84,9 +75,7 @@ def test_32_clients_are_answered_rightly_or_with_429_in_bounded_memory(client, r
             responses = list(pool.map(lambda k: upload(client, root, k % 10), range(32)))
         assert {response.status_code for response in responses} == {200, 429}
         for k, response in enumerate(responses):
-            assert_right(response, run, k % 10) if response.is_success else int(
-                response.headers["Retry-After"]
-            )
+            assert_right(response, run, k % 10) if response.is_success else int(response.headers["Retry-After"])
         return client.process.memory_info().rss
 
     first = wave()
@@ -96,16 +85,9 @@ def test_32_clients_are_answered_rightly_or_with_429_in_bounded_memory(client, r
 
 def test_the_token_guards_all_but_health_and_docs(client):
     for wrong in ("", "Bearer wrong"):
-        for method, path in (
-            ("POST", "/map"),
-            ("POST", "/batches"),
-            ("GET", "/batches/a"),
-            ("GET", "/metrics"),
-        ):
+        for method, path in (("POST", "/map"), ("POST", "/batches"), ("GET", "/batches/a"), ("GET", "/metrics")):
             assert client.request(method, path, headers={"Authorization": wrong}).status_code == 401
-    assert {"/map", "/batches"} <= client.get("/openapi.json", headers={"Authorization": ""}).json()[
-        "paths"
-    ].keys()
+    assert {"/map", "/batches"} <= client.get("/openapi.json", headers={"Authorization": ""}).json()["paths"].keys()
 
 
 def test_any_address_but_loopback_needs_a_token(run):
@@ -146,18 +128,13 @@ def test_nothing_outside_the_roots_is_read_or_written(client, root, cohort, tmp_
     def submitted(study=root / "study.yaml", out=root / "out"):
         return client.post("/batches", json={"study": str(study), "out": str(out)}).status_code
 
-    assert [
-        submitted(cohort),
-        submitted(out=tmp_path),
-        submitted(out=f"{root}-other"),
-        submitted(out=folder),
-    ] == [403] * 4
+    assert [submitted(cohort), submitted(out=tmp_path), submitted(out=f"{root}-other"), submitted(out=folder)] == [
+        403
+    ] * 4
     for images in (outside, os.path.relpath(outside, folder), "scan-link.tif", "scan-*.tif"):
         assert (
             submitted(
-                variant_of(
-                    root / "study.yaml", folder, [simulated_sample(root / "study.yaml", 0, images=images)]
-                )
+                variant_of(root / "study.yaml", folder, [simulated_sample(root / "study.yaml", 0, images=images)])
             )
             == 403
         )
@@ -181,8 +158,7 @@ def test_a_batch_outlasts_a_restart(client, root, run):
     with service(run, root, token="") as restarted:
         batch = wait_for(
             lambda: (
-                (found := restarted.get(f"/batches/{accepted.json()['id']}").json())["status"] != "running"
-                and found
+                (found := restarted.get(f"/batches/{accepted.json()['id']}").json())["status"] != "running" and found
             ),
             every=0.5,
         )

@@ -26,15 +26,7 @@ def work(config):
     def batch(rank, rng, count):  # each worker sees only the class of its rank
         return rng.normal(2 * rank - 1, 0.1, (count, 31, 31, 4)).astype("f4"), np.full(count, rank, "i4")
 
-    fit(
-        "test",
-        turns,
-        lambda *given: batch(team.rank, *given),
-        family.sizes,
-        team,
-        seed=0,
-        checkpoint_every=25,
-    )
+    fit("test", turns, lambda *given: batch(team.rank, *given), family.sizes, team, seed=0, checkpoint_every=25)
     calls = [
         family.apply(family.classifier, family.encode(batch(rank, np.random.default_rng(0), 1)[0])).argmax()
         for rank in (0, 1)
@@ -48,10 +40,7 @@ if __name__ == "__main__":
         from ray.train import RunConfig, ScalingConfig
         from ray.train.tensorflow import TensorflowTrainer
 
-        settings = {
-            "scaling_config": ScalingConfig(num_workers=2),
-            "run_config": RunConfig(storage_path=folder),
-        }
+        settings = {"scaling_config": ScalingConfig(num_workers=2), "run_config": RunConfig(storage_path=folder)}
         TensorflowTrainer(work, train_loop_config={"folder": folder}, **settings).fit()
         first, second = (np.load(f"{folder}/{rank}.npz") for rank in (0, 1))
         np.testing.assert_array_equal(first["weights"], second["weights"])

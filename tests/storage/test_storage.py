@@ -26,10 +26,7 @@ def folder(request, tmp_path):
 
 def test_a_file_appears_whole_or_not_at_all(folder):
     files.write_bytes(f"{folder}/a[1]", b"old")
-    with (
-        pytest.raises(SfdiError, match=r"a\[1\]: cannot write it \(No space"),
-        files.writing(f"{folder}/a[1]") as file,
-    ):
+    with pytest.raises(SfdiError, match=r"a\[1\]: cannot write it \(No space"), files.writing(f"{folder}/a[1]") as file:
         file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
     assert (files.children(folder), files.read_bytes(f"{folder}/a[1]")) == (["a[1]"], b"old")
@@ -78,9 +75,7 @@ def test_patches_survive_the_round_trip_even_from_a_moved_axis(folder, run):
 @pytest.mark.parametrize("shape", [(2, 5, 6), (2, 3, 5, 6)])
 def test_ome_tiffs_carry_pixel_size_and_channel_names(tmp_path, shape):
     image = np.random.default_rng(0).random(shape, np.float32)
-    write_ome_tiff(
-        f"{tmp_path}/a.ome.tif", image, channels=["<b>&", "Müller"], pixel_size_mm=0.125, note="a <note>"
-    )
+    write_ome_tiff(f"{tmp_path}/a.ome.tif", image, channels=["<b>&", "Müller"], pixel_size_mm=0.125, note="a <note>")
     with tifffile.TiffFile(tmp_path / "a.ome.tif") as tiff:
         pixels = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]
         np.testing.assert_array_equal(tiff.asarray(), image)
@@ -90,9 +85,7 @@ def test_ome_tiffs_carry_pixel_size_and_channel_names(tmp_path, shape):
 
 def test_one_writer_at_a_time_and_a_killed_one_blocks_nobody(folder, monkeypatch):
     script = f"from sfdi_dist.storage.lock import exclusive\nwith exclusive({folder!r}): print(flush=True); input()"
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as holder:
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline()
         with pytest.raises(lock.BusyError), lock.exclusive(folder):
             pass

@@ -14,9 +14,7 @@ PHANTOM = "wavelength,mua,musp,n,gamma\n550,0.02,1.6364,1.4,1.6\n700,0.02,1.2857
 @pytest.fixture(scope="session")
 def simulated():
     """A specimen, its frames and the phantom's. No two axes have the same length, so a mix-up shows."""
-    cohort = Cohort(
-        shape=(96, 120), instrument=VirtualInstrument((550, 700), (0, 0.1, 0.2, 0.3), pixel_size_mm=0.25)
-    )
+    cohort = Cohort(shape=(96, 120), instrument=VirtualInstrument((550, 700), (0, 0.1, 0.2, 0.3), pixel_size_mm=0.25))
     specimen = cohort.specimen(0)
     return specimen, cohort.frames(0, specimen), cohort.phantom_frames()
 
@@ -41,9 +39,7 @@ class Lab:
             "frequencies_per_mm": [0, 0.1, 0.2, 0.3],
             "pixel_size_mm": 0.25,
             "classes": ["adipose", "connective", "fibrocystic", "fibroadenoma", "carcinoma"],
-            "references": {
-                "phantom": {"images": "phantom.tif", "properties": "phantom.csv"} | dict(reference)
-            },
+            "references": {"phantom": {"images": "phantom.tif", "properties": "phantom.csv"} | dict(reference)},
             "samples": [{"sample": "a", "images": "scan.tif"} | dict(sample)],
         }
         return str(write_yaml(self.folder / "study.yaml", fields | changes))

@@ -51,8 +51,7 @@ def test_the_instruments_faults_show_in_the_phantom(tmp_path, fault, cause):
 
 
 @pytest.mark.parametrize(
-    ("instrument", "shape"),
-    list(zip(INSTRUMENTS, [(192, 192), (130, 174), (96, 96), (256, 200)], strict=True)),
+    ("instrument", "shape"), list(zip(INSTRUMENTS, [(192, 192), (130, 174), (96, 96), (256, 200)], strict=True))
 )
 def test_100_good_scans_raise_no_alarm(tmp_path, instrument, shape):
     assert found(tmp_path, patients=25, seed=7, shape=shape, instrument=instrument) == []

@@ -71,21 +71,56 @@ FORMS = {
     "folder": (each_frame(lambda path, frame: tifffile.imwrite(path, frame, compression="lzw")), "", {}),
     "TIFF saved as RGB": (each_frame(lambda path, frame: tifffile.imwrite(path, rgb(frame))), "/*.tif", {}),
     "PNG": (each_frame(picture, "{number}.png"), "/*.png", {}),
-    "16-bit PNG saved as RGB": (each_frame(lambda path, frame: imagecodecs.imwrite(path, rgb(frame)), "{number}.png"), "", {}),
-    "pattern of values": (each_frame(picture, "p{degrees}_{fx}_{nm}nm.png"), "/p{phase}_{frequency}_{wavelength}nm.png", {}),
-    "pattern of positions": (each_frame(picture, "{f}-{nm}-{degrees}.png"), "/{frequency}-{wavelength}-{phase}.png", {}),
-    "OME-TIFF": (in_file(lambda path, frames: tifffile.imwrite(path, frames, metadata={"axes": "CTZYX"}, photometric="minisblack"), ".ome.tif"), ".ome.tif", {}),
+    "16-bit PNG saved as RGB": (
+        each_frame(lambda path, frame: imagecodecs.imwrite(path, rgb(frame)), "{number}.png"),
+        "",
+        {},
+    ),
+    "pattern of values": (
+        each_frame(picture, "p{degrees}_{fx}_{nm}nm.png"),
+        "/p{phase}_{frequency}_{wavelength}nm.png",
+        {},
+    ),
+    "pattern of positions": (
+        each_frame(picture, "{f}-{nm}-{degrees}.png"),
+        "/{frequency}-{wavelength}-{phase}.png",
+        {},
+    ),
+    "OME-TIFF": (
+        in_file(
+            lambda path, frames: tifffile.imwrite(path, frames, metadata={"axes": "CTZYX"}, photometric="minisblack"),
+            ".ome.tif",
+        ),
+        ".ome.tif",
+        {},
+    ),
     "ImageJ": (in_file(lambda path, frames: tifffile.imwrite(path, frames, imagej=True), ".tiff"), ".tiff", {}),
     "appended pages": (in_file(page_by_page, ".tif"), ".tif", {}),
     "npy with axes of one": (in_file(lambda path, frames: np.save(path, frames[None, :, None]), ".npy"), ".npy", {}),
     "npz": (in_file(lambda path, frames: np.savez_compressed(path, frames=frames, fx=[0, 1]), ".npz"), ".npz", {}),
     "HDF5": (in_file(hdf5, ".h5"), ".h5:day/frames", {}),
-    "MATLAB v5": (in_file(lambda path, frames: savemat(path, {"I": np.moveaxis(frames, (3, 4), (0, 1)) * 1.0, "n": 1}), ".mat"), ".mat:I", {"axes": LAST}),
+    "MATLAB v5": (
+        in_file(lambda path, frames: savemat(path, {"I": np.moveaxis(frames, (3, 4), (0, 1)) * 1.0, "n": 1}), ".mat"),
+        ".mat:I",
+        {"axes": LAST},
+    ),
     "MATLAB v7.3": (in_file(matlab_73, ".mat"), ".mat", {"axes": LAST}),
-    "headerless": (in_file(lambda path, frames: frames.astype("<f4").tofile(path), ".bin"), ".bin", {"binary": {"shape": [2, 4, 3, 96, 120], "dtype": "float32"}}),
-    "headerless frames": (in_file(lambda path, frames: frames.astype(">u2").tofile(path), ".raw"), ".raw", {"binary": {"shape": [96, 120], "dtype": "uint16", "byte_order": "big"}}),
-    "phase slowest": (in_file(lambda path, frames: np.save(path, frames.transpose(2, 1, 0, 3, 4).reshape(24, 96, 120)), ".npy"), ".npy", {"axes": ["phase", "frequency", "wavelength", "y", "x"]}),
-}  # fmt: skip
+    "headerless": (
+        in_file(lambda path, frames: frames.astype("<f4").tofile(path), ".bin"),
+        ".bin",
+        {"binary": {"shape": [2, 4, 3, 96, 120], "dtype": "float32"}},
+    ),
+    "headerless frames": (
+        in_file(lambda path, frames: frames.astype(">u2").tofile(path), ".raw"),
+        ".raw",
+        {"binary": {"shape": [96, 120], "dtype": "uint16", "byte_order": "big"}},
+    ),
+    "phase slowest": (
+        in_file(lambda path, frames: np.save(path, frames.transpose(2, 1, 0, 3, 4).reshape(24, 96, 120)), ".npy"),
+        ".npy",
+        {"axes": ["phase", "frequency", "wavelength", "y", "x"]},
+    ),
+}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -107,8 +142,7 @@ def test_8_bit_bmp(lab, as_saved):
         )
         lab.save(f"{name}.tif", (frames >> 8).astype("u1"))
     np.testing.assert_array_equal(
-        lab.scan({"images": "s"}, {"images": "r"}).cube,
-        lab.scan({"images": "s.tif"}, {"images": "r.tif"}).cube,
+        lab.scan({"images": "s"}, {"images": "r"}).cube, lab.scan({"images": "s.tif"}, {"images": "r.tif"}).cube
     )
 
 
@@ -122,9 +156,7 @@ def test_any_order_of_axes(axes, counts):
 def test_a_calibrated_cube_with_a_stack_of_masks(lab):
     masks = lab.specimen.labels[..., None] == np.arange(1, 6)
     savemat(lab.folder / "s.mat", {"R": np.moveaxis(lab.clean.cube, (2, 3), (0, 1)), "masks": masks})
-    scan = lab.scan(
-        {"images": None, "reflectance": "s.mat:R", "masks": "s.mat:masks"}, axes=LAST[:4], references={}
-    )
+    scan = lab.scan({"images": None, "reflectance": "s.mat:R", "masks": "s.mat:masks"}, axes=LAST[:4], references={})
     np.testing.assert_array_equal(scan.cube, lab.clean.cube)
     np.testing.assert_array_equal(scan.labels, lab.specimen.labels)
 
@@ -164,9 +196,7 @@ def test_a_height_map_corrects_tilt_and_flags_steep_slopes(lab):
     slope = np.where(np.arange(120) < 80, np.tan(np.radians(40)), np.tan(np.radians(75)))
     lab.save("height.tif", (0.25 * np.cumsum(slope) * np.ones((96, 1))).astype("f4"))
     scan = lab.scan({"height": "height.tif"})
-    np.testing.assert_allclose(
-        scan.cube[..., :78], lab.clean.cube[..., :78] / np.cos(np.radians(40)), rtol=1e-3
-    )
+    np.testing.assert_allclose(scan.cube[..., :78], lab.clean.cube[..., :78] / np.cos(np.radians(40)), rtol=1e-3)
     assert (scan.quality[..., 82:] & Quality.TOO_STEEP).all()
 
 
@@ -174,11 +204,7 @@ def test_crossed_polarisers_give_no_gamma_and_leave_out_the_fine_stripes(lab):
     fx = [0, 0.15, 0.61, 1.37]
     rd = sfdi.reflectance(fx, mua=0.02, musp=1.5) * [1, 1, 0.1, 0.1]
     np.save(lab.folder / "cube.npy", np.broadcast_to(rd[:, None, None], (2, 4, 8, 9)))
-    given = {
-        "sample": {"images": None, "reflectance": "cube.npy"},
-        "frequencies_per_mm": fx,
-        "polarisers": "crossed",
-    }
+    given = {"sample": {"images": None, "reflectance": "cube.npy"}, "frequencies_per_mm": fx, "polarisers": "crossed"}
     maps = Mapper(Settings())(lab.scan(**given), load_study(lab.study(**given))).properties
     assert maps.gamma is None
     np.testing.assert_allclose(maps.musp, 1.5, rtol=0.005)
@@ -187,16 +213,8 @@ def test_crossed_polarisers_give_no_gamma_and_leave_out_the_fine_stripes(lab):
 @pytest.mark.parametrize(
     ("spoil", "sample", "message"),
     [
-        (
-            lambda f: np.savez(f / "s.npz", a=np.eye(3), b=np.eye(3)),
-            "s.npz",
-            r"s\.npz holds 2 images.*one of: a, b",
-        ),
-        (
-            lambda f: np.save(f / "s.npy", np.ones((3, 4, 2, 96, 120))),
-            "s.npy",
-            r"s\.npy has the shape.*`axes`",
-        ),
+        (lambda f: np.savez(f / "s.npz", a=np.eye(3), b=np.eye(3)), "s.npz", r"s\.npz holds 2 images.*one of: a, b"),
+        (lambda f: np.save(f / "s.npy", np.ones((3, 4, 2, 96, 120))), "s.npy", r"s\.npy has the shape.*`axes`"),
         (lambda f: np.save(f / "s.npy", np.array([{}])), "s.npy", "not real numbers"),
         (lambda f: (f / "s.bin").write_bytes(b"x"), "s.bin", "add `binary"),
         (lambda f: (f / "s.png").write_bytes(b""), "s.png", r"s\.png is truncated or damaged"),
@@ -225,9 +243,7 @@ def test_a_pattern_names_the_missing_frame(lab):
 def absurd_files(folder):
     side = 2_000_000
     with (folder / "a.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": "<f4", "fortran_order": False, "shape": (48, side, side)}
-        )
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (48, side, side)})
     with zipfile.ZipFile(folder / "a.npz", "w") as archive:
         archive.write(folder / "a.npy", "frames.npy")
     with h5py.File(folder / "a.h5", "w") as file:
@@ -243,9 +259,7 @@ def absurd_files(folder):
     (folder / "a.png").write_bytes(png)
     savemat(folder / "a.mat", {"frames": np.zeros((77, 77))})
     (folder / "a.mat").write_bytes(
-        (folder / "a.mat")
-        .read_bytes()
-        .replace((77).to_bytes(4, "little") * 2, side.to_bytes(4, "little") * 2)
+        (folder / "a.mat").read_bytes().replace((77).to_bytes(4, "little") * 2, side.to_bytes(4, "little") * 2)
     )
 
 

@@ -13,9 +13,7 @@ NAMES = "Adipose", "connective", "FIBROCYSTIC", "fibroadenoma", "carcinoma"
 def save_masks(lab, top=255):
     (lab.folder / "masks").mkdir()
     for number, name in enumerate(NAMES, 1):
-        Image.fromarray((lab.specimen.labels == number) * np.uint8(top)).save(
-            lab.folder / f"masks/{name}.png"
-        )
+        Image.fromarray((lab.specimen.labels == number) * np.uint8(top)).save(lab.folder / f"masks/{name}.png")
 
 
 @pytest.mark.parametrize("top", [1, 255])
@@ -37,11 +35,7 @@ def test_qupath_annotations(lab):
         return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
 
     def feature(rings, **properties):
-        return {
-            "type": "Feature",
-            "geometry": {"type": "Polygon", "coordinates": rings},
-            "properties": properties,
-        }
+        return {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": rings}, "properties": properties}
 
     features = [
         feature([ring(10, 20, 50, 40), ring(20, 25, 30, 30)], classification={"name": "Carcinoma"}),

@@ -11,9 +11,9 @@ from tests.helpers import ROOT, read_json
 
 
 def test_the_schemas_are_current_and_accept_real_files(cohort, run):
-    assert {
-        path.name: path.read_text(encoding="utf-8") for path in (ROOT / "schemas").iterdir()
-    } == generated(), "run `make schemas`"
+    assert {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "schemas").iterdir()} == generated(), (
+        "run `make schemas`"
+    )
     documents = {
         "study": yaml.safe_load(cohort.read_text()),
         "run": read_json(run / "run.json"),
@@ -26,8 +26,7 @@ def test_the_schemas_are_current_and_accept_real_files(cohort, run):
 def test_names_stay_text_in_a_file_saved_on_windows(lab):
     path = Path(lab.study(samples="SAMPLES"))
     text = path.read_text().replace(
-        "SAMPLES",
-        "[{sample: 007, patient: no, images: scan.tif, labels: }, {sample: 1.10, images: scan.tif}]",
+        "SAMPLES", "[{sample: 007, patient: no, images: scan.tif, labels: }, {sample: 1.10, images: scan.tif}]"
     )
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert [(s.sample, s.patient, s.labels) for s in load_study(str(path)).samples] == [
@@ -41,9 +40,7 @@ def test_every_problem_is_listed_at_once(lab):
         load_study(lab.study({"lables": "x"}, pixel_size=0.1, phases=2))
     lines = str(raised.value).splitlines()
     assert len(lines) == 3 and all("study.yaml: " in line for line in lines)
-    assert "Did you mean `pixel_size_mm`?" in str(raised.value) and "Did you mean `labels`?" in str(
-        raised.value
-    )
+    assert "Did you mean `pixel_size_mm`?" in str(raised.value) and "Did you mean `labels`?" in str(raised.value)
 
 
 def named(*names, key="sample"):
@@ -77,11 +74,7 @@ def test_contradictions(lab, changes, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [
-        ("", "`key: value`"),
-        ("a: [", "not valid YAML"),
-        ("phases: 3\nphases: 4", "line 2: `phases` is given twice"),
-    ],
+    [("", "`key: value`"), ("a: [", "not valid YAML"), ("phases: 3\nphases: 4", "line 2: `phases` is given twice")],
 )
 def test_broken_yaml(tmp_path, text, message):
     (tmp_path / "s.yaml").write_text(text)

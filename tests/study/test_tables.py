@@ -81,7 +81,8 @@ EXPECTED = [("007", "Müller 03", "day/a.tif", (12.5,)), ("NA", "1e3", "b.tif", 
     "text",
     [
         "sample,patient,images,exposure_ms\n007,Müller 03,day/a.tif,12.5\nNA,1e3,b.tif,10 20\n",
-        '\ufeffMy cohort;;;;\r\n;;;;\r\nSample ID;Patient;Notes;Images;Exposure (s)\r\n007; Müller 03 ;"a; b";day\\a.tif;0.0125\r\n;;;;\r\nNA;1e3;;b.tif;0,01 0,02\r\n',
+        "\ufeffMy cohort;;;;\r\n;;;;\r\nSample ID;Patient;Notes;Images;Exposure (s)\r\n"
+        '007; Müller 03 ;"a; b";day\\a.tif;0.0125\r\n;;;;\r\nNA;1e3;;b.tif;0,01 0,02\r\n',
         "SAMPLE\tPATIENT\tIMAGES\tEXPOSURE_MS\n007\tMüller 03\tday/a.tif\t12.5\nNA\t1e3\tb.tif\t[10, 20]\n",
     ],
 )
@@ -122,7 +123,4 @@ def test_a_misspelt_column_is_refused(lab):
 
 def test_a_users_extinction_table(lab):
     (lab.folder / "e.csv").write_text("nm;Hb;HbO2\n700;1794;290\n550;53412;43016\n")
-    assert extinction(load_study(lab.study(extinction="e.csv"))).tolist() == [
-        [550, 43016, 53412],
-        [700, 290, 1794],
-    ]
+    assert extinction(load_study(lab.study(extinction="e.csv"))).tolist() == [[550, 43016, 53412], [700, 290, 1794]]

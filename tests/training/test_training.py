@@ -9,11 +9,11 @@ from sfdi_dist.networks import objectives
 from sfdi_dist.networks.blocks import perceptron
 from sfdi_dist.settings import Augmentation, Schedule, resolve_settings
 from sfdi_dist.storage.record import RunRecord
-from sfdi_dist.training.augmentation import augmented_batch
+from sfdi_dist.training.augmentation import TURNS_ONLY, augmented_batch
 from sfdi_dist.training.loop import Team, fit
 from sfdi_dist.training.plan import Plan, ingested
 from sfdi_dist.training.pool import Pool
-from sfdi_dist.training.trainer import TURNS_ONLY, Trainer
+from sfdi_dist.training.trainer import Trainer
 from tests.helpers import BRIEFEST
 
 
@@ -120,16 +120,12 @@ def test_a_stages_name_changes_with_what_shapes_it_and_nothing_else(shards):
 
 
 @pytest.mark.parametrize("preset", ["fast", "beta-vae"])
-def test_synthetic_patches_can_join_the_classifiers_batches_and_a_class_may_be_absent(
-    shards, tmp_path, preset
-):
+def test_synthetic_patches_can_join_the_classifiers_batches_and_a_class_may_be_absent(shards, tmp_path, preset):
     settings = resolve_settings(
         BRIEFEST, {"preset": preset, "classifier": {"steps": 30}, "training": {"synthetic_share": 0.3}}
     )
     trainer = Trainer(
-        Plan.of(shards[0], settings, [group for group in shards[1] if group.label != 1]),
-        str(tmp_path),
-        Team(),
+        Plan.of(shards[0], settings, [group for group in shards[1] if group.label != 1]), str(tmp_path), Team()
     )
     trainer.run()
     model = trainer.model()

@@ -1,0 +1,16 @@
+import os
+import platform
+import subprocess
+import sys
+
+from sfdi_dist.kernels import thread_count
+
+NAMES = "kernels", "solvers", "files", "training", "interfaces", "scaling", "accuracy", "synthesis", "presets"
+
+if unknown := set(sys.argv[1:]) - set(NAMES):
+    sys.exit(f"There is no benchmark {unknown.pop()!r}. Choose from {', '.join(NAMES)}.")
+print(f"{thread_count()} cores, {platform.machine()}, Python {platform.python_version()}", flush=True)
+for name in sys.argv[1:] or NAMES:  # each in a process of its own, so that none warms another
+    subprocess.run(
+        [sys.executable, "-m", f"benchmarks.{name}"], check=True, env={"TF_CPP_MIN_LOG_LEVEL": "3"} | os.environ
+    )

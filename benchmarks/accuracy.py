@@ -1,0 +1,113 @@
+"""The map beside the best classical baseline, on unseen simulated patients."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import tifffile
+
+from benchmarks.common import TRAINING, folder_of, shards_of, study_of, table, trained
+from sfdi_dist.evaluation.baseline import classical_classifiers, classical_features
+from sfdi_dist.evaluation.metrics import patch_scores
+from sfdi_dist.inference.mapper import NO_CALL, Mapper
+from sfdi_dist.inference.model import Model
+from sfdi_dist.margins.regions import measure_margins
+from sfdi_dist.settings import Settings
+from sfdi_dist.simulation.cohort import Cohort
+from sfdi_dist.simulation.instrument import VirtualInstrument
+from sfdi_dist.storage.shards import read_row_group
+from sfdi_dist.study.scan import read_scan
+from sfdi_dist.training.plan import Group
+
+# Another instrument, with more noise, and patients who differ more. Nothing was tuned on it.
+OTHER = Cohort(
+    seed=21,
+    shape=(288, 240),
+    variation=1.15,
+    instrument=VirtualInstrument((470, 530, 620), (0, 0.1, 0.5, 1.0), 4, 0.14, 2.5),
+)
+SHOWN = "balanced_error", "malignant_auc", "specificity_at_95_sensitivity", "calibration_error"
+MALIGNANT = np.arange(5) == 4
+
+
+def labels_of(groups: Sequence[Group]) -> np.ndarray:
+    return np.repeat([group.label for group in groups], [group.rows for group in groups])
+
+
+def features_of(groups: Sequence[Group]) -> np.ndarray:
+    return np.concatenate([classical_features(read_row_group(group.path, group.position)[0], 4) for group in groups])
+
+
+def map_scores(model: Model, cohort: Cohort, groups: Sequence[Group]) -> list[float]:
+    """At the baseline's test pixels; then the closest margin's median error, and the largest share uncalled."""
+    study, mapper = study_of(cohort), Mapper(Settings(), model.folder, model.card)
+    probabilities, margin_errors, uncalled = [], [], []
+    for sample in study.samples:
+        calls = mapper.calls(read_scan(study, sample, "transport"), study)
+        centres = np.concatenate(
+            [read_row_group(group.path, group.position)[1] for group in groups if group.sample == sample.sample]
+        )
+        probabilities.append(calls.probabilities[:, *centres.T].T)
+        truth = tifffile.imread(folder_of(cohort) / "truth" / sample.sample / "classes.tif")
+        true = measure_margins(
+            truth == 5,
+            truth > 5,
+            truth > 0,
+            pixel_size_mm=study.pixel_size_mm,
+            view="slice",
+            margin_mm=2,
+            smallest_region_mm2=1,
+        )
+        if true.regions:
+            found = calls.margins.closest_margin_mm
+            margin_errors.append(np.inf if found is None else abs(found - true.closest_margin_mm))
+        uncalled.append(np.mean(calls.classes[truth > 0] == NO_CALL))
+    scores = patch_scores(labels_of(groups), np.concatenate(probabilities), MALIGNANT, model.card.threshold)
+    return [*(scores[name] for name in SHOWN), np.median(margin_errors), 100 * max(uncalled)]
+
+
+def compare(row: Callable[..., None], name: str, training: Cohort, runs: Sequence[tuple[int, Sequence[int]]]) -> None:
+    unseen = replace(training, seed=training.seed + 1000, patients=40, view="slice")
+    (provenance, groups), (_, test) = shards_of(training), shards_of(unseen)
+    features, test_features = features_of(groups), features_of(test)
+    for patients, seeds in runs:
+        own = [group for group in groups if int(group.sample[-3:]) <= patients]
+        labels = labels_of(own)
+        for title, width in (("mean spectrum", provenance.instrument.channels), ("spectrum and texture", None)):
+            fitted = (
+                classifier.fit(features[: len(labels), :width], labels)
+                for classifier in classical_classifiers(0).values()
+            )
+            scores = [
+                patch_scores(labels_of(test), one.predict_proba(test_features[:, :width]), MALIGNANT, 0.5)
+                for one in fitted
+            ]
+            best = [pick(one[key] for one in scores) for key, pick in zip(SHOWN, (min, max, max, min), strict=True)]
+            row(name, patients, f"best classical, {title}", *best, "", "")
+        for seed in seeds:
+            row(
+                name,
+                patients,
+                f"the map, seed {seed}",
+                *map_scores(trained(provenance, own, {"seed": seed}), unseen, test),
+            )
+
+
+def main() -> None:
+    row = table(
+        "Simulator",
+        "Patients",
+        "Classifier",
+        "Balanced error",
+        "Malignant AUC",
+        "Specificity at 95% sensitivity",
+        "Calibration error",
+        "Closest margin's median error (mm)",
+        "Most uncalled (%)",
+    )
+    compare(row, "default", TRAINING, [(32, [0])])
+    compare(row, "other", OTHER, [(32, [0, 1, 2]), (8, [0, 1, 2])])
+
+
+if __name__ == "__main__":
+    main()

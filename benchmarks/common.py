@@ -1,0 +1,116 @@
+"""Timing, printing, and the simulated data and models that benchmarks share. They are kept in out/bench."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+import psutil
+
+from sfdi_dist.settings import Settings, resolve_settings
+from sfdi_dist.simulation.cohort import Cohort
+from sfdi_dist.stages.simulate import simulate
+from sfdi_dist.storage.files import fingerprint
+from sfdi_dist.storage.record import Provenance
+from sfdi_dist.study.loading import load_study
+from sfdi_dist.study.schema import Study
+from sfdi_dist.training.plan import Group, Plan
+
+WORK = Path(os.environ.get("SFDI_BENCH_FOLDER", "out/bench")).absolute()
+SHARED = Path(__file__).parents[2] / "shared/data"
+SFDI = [sys.executable, "-m", "sfdi_dist"]
+TRAINING = Cohort(seed=11)
+
+
+def seconds(work: Callable[[], Any], repeats: int = 5, *, warm: bool = True) -> float:
+    """The median time."""
+    if warm:
+        work()
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return sorted(times)[len(times) // 2]
+
+
+def run(*command: Any) -> None:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stdout + done.stderr)
+
+
+@contextmanager
+def peak_memory() -> Iterator[dict[int, float]]:
+    """The peak resident megabytes of this process and each of its descendants, by process id."""
+    peaks, ended = dict[int, float](), Event()
+
+    def watch() -> None:
+        while not ended.wait(0.2):
+            for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+                with suppress(psutil.Error):
+                    peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss / 2**20)
+
+    watcher = Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        ended.set()
+        watcher.join()
+
+
+def table(*header: str) -> Callable[..., None]:
+    """Start a Markdown table, and return what prints its rows."""
+
+    def row(*cells: Any) -> None:
+        texts = [
+            (f"{cell:,.0f}" if cell >= 1000 else f"{cell:.3g}") if isinstance(cell, float) else str(cell)
+            for cell in cells
+        ]
+        print(f"| {' | '.join(texts)} |", flush=True)
+
+    print()
+    row(*header)
+    row(*["---"] * len(header))
+    return row
+
+
+def folder_of(cohort: Cohort) -> Path:
+    return WORK / f"cohort-{fingerprint(cohort)}"
+
+
+def study_of(cohort: Cohort) -> Study:
+    with open(os.devnull, "w") as silence, redirect_stdout(silence):
+        return load_study(simulate(cohort, str(folder_of(cohort))))
+
+
+def shards_of(cohort: Cohort) -> tuple[Provenance, list[Group]]:
+    from sfdi_dist.storage.record import RunRecord
+    from sfdi_dist.training.plan import ingested
+
+    study_of(cohort)
+    out = str(folder_of(cohort) / "run")
+    run(*SFDI, "ingest", folder_of(cohort) / "study.yaml", "--out", out)
+    return ingested(RunRecord.read(out), out)
+
+
+def trained(provenance: Provenance, groups: Sequence[Group], changes: Mapping[str, Any] | None = None) -> Any:
+    """A model from the product's own training, in this process. Finished stages are kept."""
+    from sfdi_dist.networks.family import share_the_machine
+    from sfdi_dist.training.loop import Team
+    from sfdi_dist.training.trainer import Trainer
+
+    share_the_machine()
+    settings: Settings = resolve_settings({"training": {"stages": []}}, changes or {})
+    plan = Plan.of(provenance, settings, groups)
+    trainer = Trainer(plan, str(WORK / plan.files()["autoencoder"].removesuffix(".npz")), Team())
+    trainer.run()
+    model = trainer.model()
+    model.card.write(model.folder)
+    return model

@@ -1,0 +1,81 @@
+"""From files to files, warm, beside plain scripts that move the same bytes."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tifffile
+
+from benchmarks.common import TRAINING, WORK, seconds, shards_of, study_of, table, trained
+from benchmarks.kernels import SCAN, plain_demodulation
+from sfdi_dist.inference.mapper import Mapper
+from sfdi_dist.settings import Settings
+from sfdi_dist.stages.ingest import ingest_sample
+from sfdi_dist.stages.map import try_sample
+from sfdi_dist.study.scan import measure, prepare_calibration
+from sfdi_dist.study.schema import Sample
+from sfdi_dist.study.stacks import read_stack
+
+OUT = WORK / "files"
+
+
+def plain_ingest(sample: Sample, gain: np.ndarray) -> None:
+    frames, labels = tifffile.imread(sample.images), tifffile.imread(sample.labels)
+    cube = plain_demodulation(frames.reshape(16, 3, *labels.shape)) * gain
+    inner, rng = labels[15:-15, 15:-15], np.random.default_rng(0)
+    corners = np.concatenate(
+        [rng.choice(np.argwhere(inner == label), Settings().patches_per_class) for label in np.unique(inner)[1:]]
+    )
+    patches = np.ascontiguousarray([np.moveaxis(cube[:, y : y + 31, x : x + 31], 0, -1) for y, x in corners])
+    columns = {
+        "patch": pa.FixedShapeTensorArray.from_numpy_ndarray(patches),
+        "label": inner[*corners.T],
+        "y": corners[:, 0],
+        "x": corners[:, 1],
+    }
+    pq.write_table(pa.table(columns), OUT / "plain.parquet")
+
+
+def main() -> None:
+    shutil.rmtree(OUT, ignore_errors=True)
+    OUT.mkdir(parents=True)
+    model, study = trained(*shards_of(TRAINING)), study_of(SCAN)
+    sample, reference, mapper = (
+        study.samples[0].model_copy(update={"labels": None}),
+        study.references["phantom"],
+        Mapper(Settings(), model.folder, model.card),
+    )
+    frames, phantom = (read_stack(scan.images, study, raw=True) for scan in (sample, reference))
+    calibration = prepare_calibration(phantom, study, reference, "transport")
+    contents = [(OUT / path).read_bytes() for path in try_sample(mapper, study, sample, str(OUT)).files]
+
+    def plain_copy() -> None:
+        Path(sample.images).read_bytes()
+        for index, content in enumerate(contents):
+            (OUT / f"plain-{index}").unlink(missing_ok=True)
+            (OUT / f"plain-{index}").write_bytes(content)
+
+    in_memory, copy = (seconds(lambda: mapper(measure(frames, calibration, study, sample), study)), seconds(plain_copy))
+    whole = seconds(lambda: try_sample(mapper, study, sample, str(OUT)))
+    table(
+        "A 1024² scan, file to files (s)", "In memory (s)", "Plain read and write (s)", "Ratio to their sum", "Target"
+    )(whole, in_memory, copy, whole / (in_memory + copy), "≤ 2")
+
+    os.environ["OMP_NUM_THREADS"] = "1"
+    pa.set_cpu_count(1)
+    row = table("Ingest on one core", "Ours (s)", "NumPy and pyarrow (s)", "Baseline / ours", "Target")
+    for cohort in (TRAINING, SCAN):
+        study = study_of(cohort)
+        sample, gain = study.samples[0], np.full((16, *cohort.shape), 1e-4, np.float32)
+        ours, plain = (
+            seconds(lambda: ingest_sample(study, sample, Settings(), str(OUT)), 9),
+            seconds(lambda: plain_ingest(sample, gain), 9),
+        )
+        row(f"{cohort.shape[0]}²", ours, plain, plain / ours, "≥ 2")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""The presets and the baselines on the same folds, through `sfdi evaluate`."""
+
+import yaml
+
+from benchmarks.common import SFDI, TRAINING, folder_of, run, shards_of, table
+from sfdi_dist.storage.files import read_json
+
+SHORTER = {"autoencoder": {"steps": 3000}}
+VARIANTS = {
+    "fast-with-synthetic": {"gan": {"steps": 600}, "texture": {"steps": 400}, "training": {"synthetic_share": 0.3}},
+    "narrow-paper": {
+        "preset": "paper",
+        "autoencoder": {"steps": 300, "maps": 4, "projection": 16, "units": 128, "latent": 32, "learning_rate": 0.001},
+        "classifier": {"steps": 1000},
+    },
+    "beta-vae": {"preset": "beta-vae", "classifier": {"steps": 1000}},
+    "spectrum": {
+        "preset": "spectrum",
+        "autoencoder": {"steps": 1000, "units": 100, "learning_rate": 0.001},
+        "classifier": {"steps": 1000},
+    },
+}
+
+
+def main() -> None:
+    shards_of(TRAINING)
+    folder, comparisons = folder_of(TRAINING), ["--compare", "classical"]
+    (folder / "shorter.yaml").write_text(yaml.safe_dump(SHORTER))
+    for name, changes in VARIANTS.items():
+        (folder / f"{name}.yaml").write_text(yaml.safe_dump(changes))
+        comparisons += ["--compare", folder / f"{name}.yaml"]
+    row = table(
+        "Model",
+        "Balanced error (95% interval)",
+        "Malignant AUC",
+        "Regions: sensitivity, specificity",
+        "Training, one core (s)",
+    )
+    for suffix, options in (("", comparisons), (", class names permuted", ["--permute-labels"])):
+        run(*SFDI, "evaluate", folder / "run", "--folds", 2, "--config", folder / "shorter.yaml", *options)
+        for name, scores in read_json(f"{folder}/run/evaluation.json")["variants"].items():
+            patches, regions = scores["patches"], scores["regions"]
+            error = "{:.3f} ({:.3f}–{:.3f})".format(patches["balanced_error"], *patches["intervals"]["balanced_error"])
+            found = f"{regions['sensitivity']:.2f}, {regions['specificity']:.2f}"
+            row(
+                name.split("/")[-1].removesuffix(".yaml") + suffix,
+                error,
+                patches["malignant_auc"],
+                found,
+                scores["training_seconds_per_fold"],
+            )
+
+
+if __name__ == "__main__":
+    main()

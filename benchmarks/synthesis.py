@@ -1,0 +1,92 @@
+"""Synthetic patches beside real ones, and how often a tissue left out of training is marked unfamiliar."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import uniform_filter
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import pairwise_distances
+from sklearn.model_selection import GroupKFold, KFold, cross_val_score
+
+from benchmarks.common import TRAINING, shards_of, table, trained
+from sfdi_dist.report.model import patch_medians
+from sfdi_dist.storage.shards import read_row_group
+from sfdi_dist.training.plan import Group
+
+UNSEEN = replace(TRAINING, seed=TRAINING.seed + 1000, patients=40, view="slice")
+
+
+def patches_of(groups: Sequence[Group], label: int) -> tuple[np.ndarray, np.ndarray]:
+    own = [group for group in groups if group.label == label]
+    patients = np.repeat([group.patient for group in own], [group.rows for group in own])
+    return np.concatenate([read_row_group(group.path, group.position)[0] for group in own]), patients
+
+
+def local_contrast(patches: np.ndarray) -> float:
+    """The median over patches of the spread of log R about its 5×5 mean."""
+    logs = np.log(np.maximum(patches, 0.003))
+    return float(np.median((logs - uniform_filter(logs, (1, 5, 5, 1))).std(axis=(1, 2, 3))))
+
+
+def nearest(patches: np.ndarray, others: np.ndarray, unrelated: np.ndarray | bool = True) -> float:
+    distances = pairwise_distances(patches.reshape(len(patches), -1), others.reshape(len(others), -1))
+    return float(np.median(np.where(unrelated, distances, np.inf).min(axis=1)))
+
+
+def synthesis(model: object, groups: Sequence[Group], unseen: Sequence[Group]) -> None:
+    row = table(
+        "Class",
+        "Codes told apart (%): patients kept apart, mixed",
+        "Recognised (%): synthetic, held-out",
+        "Worst wavelength's median off by (%): μa, μs′, γ",
+        "Local contrast / real",
+        "To the nearest training patch / held-out",
+        "To each other / held-out",
+    )
+    training, rng = (
+        [group for group in groups if group.patient in model.card.split.training],
+        np.random.default_rng(0),
+    )
+    for label, name in enumerate(model.classes):
+        (real, patients), (held_out, held_out_patients) = (patches_of(training, label), patches_of(unseen, label))
+        drawn_codes = model.draw_codes(label, len(real), rng)
+        drawn, codes = (
+            model.decode(drawn_codes, rng),
+            np.concatenate([model.family.encode(model.standardiser.patches(real)), drawn_codes]),
+        )
+        told = [
+            cross_val_score(
+                HistGradientBoostingClassifier(), codes, np.repeat([0, 1], len(real)), groups=owners, cv=folds
+            ).mean()
+            for folds, owners in ((GroupKFold(4), np.tile(patients, 2)), (KFold(4, shuffle=True, random_state=0), None))
+        ]
+        recognised = [np.mean(model.predict_patches(patches).argmax(axis=1) == label) for patches in (drawn, held_out)]
+        ours, theirs = (patch_medians(patches[:, ::2, ::2], model.card.provenance) for patches in (drawn, real))
+        off = [np.abs(np.nanmedian(ours[key], axis=0) / np.nanmedian(theirs[key], axis=0) - 1).max() for key in ours]
+        chosen = rng.choice(len(held_out), 400, replace=False)
+        some, held, known = (model.standardiser.patches(patches) for patches in (drawn[:400], held_out[chosen], real))
+        strangers = held_out_patients[chosen] != held_out_patients[chosen, None]  # one patient's patches overlap
+        row(
+            name,
+            *(", ".join(f"{100 * value:.1f}" for value in values) for values in (told, recognised, off)),
+            local_contrast(drawn) / local_contrast(real),
+            nearest(some, known) / nearest(held, known),
+            nearest(some, some, ~np.eye(400, dtype=bool)) / nearest(held, held, strangers),
+        )
+
+
+def main() -> None:
+    (provenance, groups), (_, unseen) = shards_of(TRAINING), shards_of(UNSEEN)
+    synthesis(trained(provenance, groups, {"training": {"stages": ["gan"]}}), groups, unseen)
+    row = table("Left out of training", "Its patches marked unfamiliar (%)", "The other tissues' (%)")
+    for left_out in (0, 1, 3):
+        model = trained(
+            provenance, [group for group in groups if group.label != left_out], {"autoencoder": {"steps": 3000}}
+        )
+        rates = [100 * model.assess_patches(patches_of(unseen, label)[0])[1].mean() for label in range(5)]
+        row(provenance.classes[left_out], rates.pop(left_out), np.mean(rates))
+
+
+if __name__ == "__main__":
+    main()
