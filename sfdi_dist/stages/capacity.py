@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -82,14 +82,20 @@ class Capacity:
             for resources, count in self.nodes
         )
 
-    def require(self, needs: Needs, count: int, what: str) -> None:
-        """Fail now where Ray would wait for ever."""
+    def askable(self, needs: Needs) -> Needs:
+        """An autoscaler that does not know its nodes' memory never adds one for work that asks for some."""
+        unknown = any(resources.get("memory") == math.inf for resources, _ in self.nodes)
+        return replace(needs, memory=0) if unknown else needs
+
+    def require(self, needs: Needs, count: int, what: str) -> Needs:
+        """What to ask Ray for. Fails now where Ray would wait for ever."""
         if (room := self.room_for(needs)) < count:
             raise UsageError(
                 f"{what} needs {count} × ({needs}), but the cluster can hold only {room}, counting the nodes "
                 "that its autoscaler can add. Ask for fewer workers or GPUs, or allow more or larger nodes. "
                 f"On KubeRay, list the worker groups in {NODE_TYPES}."
             )
+        return self.askable(needs)
 
     def gpus_for(self, wanted: bool | None) -> int:
         """GPUs for each worker: one where they were asked for or, if nothing was said, where there are any."""

@@ -91,7 +91,7 @@ def fan_out(
     import ray
 
     capacity = Capacity.of_cluster()
-    capacity.require(needs, 1, what)
+    needs = capacity.require(needs, 1, what)
     limit = min(2 * capacity.room_for(needs), 1000)
     task = ray.remote(function).options(max_retries=RETRIES, **needs.options())
     running: dict[Any, Key] = {}

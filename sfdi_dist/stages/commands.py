@@ -189,6 +189,8 @@ def _run(output: Output, training_path: str, mapped_path: str, options: Options)
     output.claim(*ingest.WRITES, *train.WRITES, *mapping.WRITES)
     output.record.inputs["training study"] = files.absolute(training_path)
     ingest.ingest(output, _training_study(training_path, settings), settings)
+    if all(sample.ingest.status == "failed" for sample in output.record.samples.values() if sample.ingest):
+        return
     train.train(output, settings)
     _map(
         output,

@@ -131,7 +131,7 @@ class Replicas:
 def replica_needs(mapper: Mapper, capacity: Capacity, memory: int) -> tuple[Needs, int]:
     """What a replica reserves, and how many the cluster can hold."""
     needs = Needs(gpus=capacity.gpus_for(mapper.settings.gpus), memory=memory)
-    capacity.require(needs, 1, "Mapping")
+    needs = capacity.require(needs, 1, "Mapping")
     return needs, min(capacity.room_for(needs), _MOST_REPLICAS)
 
 

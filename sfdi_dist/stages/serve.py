@@ -92,7 +92,9 @@ def application(arguments: ServiceArguments) -> Any:
 
     folder, limits = files.absolute(arguments.model), arguments.limits
     settings, card = resolve_settings(arguments.settings), ModelCard.read(folder)
-    needs = Needs(gpus=int(arguments.gpus), memory=memory_for(_USUAL_SCAN, tensorflow=True))
+    needs = Capacity.of_cluster().askable(
+        Needs(gpus=int(arguments.gpus), memory=memory_for(_USUAL_SCAN, tensorflow=True))
+    )
     mappers = mapper_application(
         Mapper(settings, folder, card),
         needs,

@@ -119,8 +119,7 @@ def train(output: Output, settings: Settings) -> None:
             or min(_MOST_GPUS, capacity.gpus_for(settings.gpus) * capacity.room_for(Needs(gpus=1)))
             or 1
         )
-        needs = worker_needs(plan, capacity, workers)
-        capacity.require(needs, workers, "Training")
+        needs = capacity.require(worker_needs(plan, capacity, workers), workers, "Training")
         with _progress_shown(f"{out}/{PROGRESS}"):
             _run_trainer(plan, out, needs, workers)
 

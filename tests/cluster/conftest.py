@@ -141,7 +141,8 @@ def cluster(s3, tmp_path_factory):
         "max_workers": 4,
         "idle_timeout_minutes": 0.25,
         "provider": {
-            "type": "fake_multinode",
+            "type": "external",  # as `fake_multinode` it needs a file of defaults that Ray's wheel leaves out
+            "module": "tests.cluster.provider.SeparateFolders",
             "gcs_address": f"127.0.0.1:{port}",
             "head_node_id": head_id,
             **dict.fromkeys(
@@ -151,21 +152,12 @@ def cluster(s3, tmp_path_factory):
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-            "cpu": {
-                "resources": {"CPU": 1, "memory": 4 << 30, **store},
-                "node_config": {},
-                "min_workers": 0,
-                "max_workers": 2,
-            },
-            "gpu": {
-                "resources": {"CPU": 1, "GPU": 1, "memory": 4 << 30, **store},
-                "node_config": {},
-                "min_workers": 0,
-                "max_workers": 2,
-            },
+            "cpu": {"resources": {"CPU": 1, **store}, "node_config": {}, "min_workers": 0, "max_workers": 2},
+            "gpu": {"resources": {"CPU": 1, "GPU": 1, **store}, "node_config": {}, "min_workers": 0, "max_workers": 2},
         },
         "auth": {},
         "file_mounts": {},
+        "cluster_synced_files": [],
         **{
             f"{kind}_commands": []
             for kind in ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
@@ -174,6 +166,7 @@ def cluster(s3, tmp_path_factory):
     (home / "autoscaler.json").write_text(json.dumps(config))
     env = loopback_ray(home) | {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25", "SFDI_TOKEN": secrets.token_hex(16)}
     fake = {
+        "PYTHONPATH": str(ROOT),
         "RAY_FAKE_CLUSTER": "1",
         "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         "RAY_enable_autoscaler_v2": "1",

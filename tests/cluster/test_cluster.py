@@ -77,8 +77,7 @@ def test_two_jobs_at_once(cluster, s3, undisturbed):
 
 def test_requests_that_cannot_be_met_fail_and_say_why(cluster, s3, undisturbed, cohort, tmp_path):
     given = "--address", cluster.address, "--config", settings(s3, "brief")
-    elsewhere = cluster.env | {"SFDI_NODE_TYPES": "real: {resources: {CPU: 1}, max_workers: 1}"}
-    assert "is a local path" in sfdi("ingest", cohort, "--out", tmp_path, *given, status=2, env=elsewhere)
+    assert "is a local path" in sfdi("ingest", cohort, "--out", tmp_path, *given, status=2, env=cluster.env)
     sfdi("ingest", STUDY, "--out", "s3://lab/many", *given, env=cluster.env)
     assert "can hold only 2" in sfdi("train", "s3://lab/many", "--workers", 3, *given, status=2, env=cluster.env)
 
