@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from sfdi_dist import __version__
 from sfdi_dist.errors import SfdiError
+from sfdi_dist.simulation import Fault
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -19,19 +20,6 @@ Study = Annotated[str, Argument(metavar="STUDY", help="The study file.", show_de
 Out = Annotated[str, Option(help="The output folder, local or s3://.", show_default=False)]
 Run = Annotated[str, Argument(metavar="OUT", help="The folder that `sfdi ingest` wrote.", show_default=False)]
 Model = Annotated[str, Option(help="The model folder, OUT/model.", show_default=False)]
-Fault = Literal[
-    "room-light",
-    "motion",
-    "nonlinear",
-    "saturation",
-    "exposure",
-    "repeated",
-    "order",
-    "missing",
-    "extra",
-    "size",
-    "truncated",
-]
 
 # Options that change a setting: its dotted name, its type and its help. Left out, they leave it as it is.
 _COMMON = {
@@ -55,7 +43,7 @@ _MARGINS = {
 }
 _TRAINING = {
     **_GPUS,
-    "training.workers": (int, "[default: one for each GPU, up to four, else one]"),
+    "training.workers": (int, "[default: one, or on a cluster one for each GPU up to four]"),
     "training.stages": (
         str,
         "Any of autoencoder,classifier,texture,gan,embedding,properties. [default: all but the last]",

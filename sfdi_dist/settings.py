@@ -112,7 +112,7 @@ class Augmentation(Strict):
 class Training(Strict):
     stages: tuple[Stage, ...] = ("autoencoder", "classifier", "texture", "gan", "embedding")
     workers: PositiveInt | None = None
-    """By default one for each GPU that the cluster can offer, up to four, else one."""
+    """By default one, or on a cluster one for each GPU that it can offer, up to four."""
     mixed_precision: bool | None = None
     """bfloat16 in the dense convolutions. By default, on GPUs that have it."""
     validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.25

@@ -96,7 +96,10 @@ class Mapper:
 
         card, options, pixel_size_mm = self.model.card, self.settings.maps, setup.instrument().pixel_size_mm
         probabilities, unfamiliar = self.model.assess(scan.cube, stride=options.stride)
-        tissue = find_tissue(scan.brightness, scan.unknown()) if scan.tissue is None else scan.tissue
+        tissue = scan.tissue
+        if tissue is None:
+            glaring = (scan.flags & np.uint8(Quality.SATURATED)) != 0
+            tissue = find_tissue(np.fmax(scan.brightness, glaring), scan.unknown())
         unseen = scan.unusable() | (scan.brightness < card.normalisation.darkest)
         uncalled = tissue & (unseen | unfamiliar)
 

@@ -12,11 +12,11 @@ def find_tissue(brightness: np.ndarray, hidden: np.ndarray) -> np.ndarray:
     """The specimen, as bool (y, x), from R at the lowest frequency and brightest wavelength.
 
     The backdrop must be dark in absolute terms, so a frame that is all tissue stays so. Dark holes inside
-    the specimen count as tissue, and so does a `hidden` area (glare, or unlit) that adjoins it: it may be.
+    the specimen count as tissue, and so does a `hidden` area (unlit, or too steep) that adjoins it: it may be.
     """
     sampled = brightness[::4, ::4]
     lit = sampled[sampled > backdrop_level(0)]
-    bright = (brightness > backdrop_level(np.percentile(lit, 90) if lit.size else 0)) & ~hidden
+    bright = brightness > backdrop_level(np.percentile(lit, 90) if lit.size else 0)
     parts, count = ndimage.label(bright | hidden)
     keep = np.bincount(parts[bright], minlength=count + 1) >= min(_SPECK, brightness.size // 4)
     keep[0] = False

@@ -8,7 +8,8 @@ import numpy as np
 import tifffile
 import yaml
 
-from sfdi_dist.simulation.instrument import NOMINAL_EXPOSURE_MS, Fault, VirtualInstrument, as_saved
+from sfdi_dist.simulation import Fault
+from sfdi_dist.simulation.instrument import NOMINAL_EXPOSURE_MS, VirtualInstrument, as_saved
 from sfdi_dist.simulation.specimen import MALIGNANT, TISSUES, Specimen, make_specimen
 from sfdi_dist.storage import files
 

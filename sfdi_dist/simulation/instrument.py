@@ -1,26 +1,13 @@
 """The virtual instrument: a projector, a 16-bit camera, a room, and what can go wrong with them."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from sfdi_dist.optics.light import reflectance
+from sfdi_dist.simulation import Fault
 from sfdi_dist.simulation.specimen import Specimen
 
-Fault = Literal[
-    "room-light",
-    "motion",
-    "nonlinear",
-    "saturation",
-    "exposure",
-    "repeated",
-    "order",
-    "missing",
-    "extra",
-    "size",
-    "truncated",
-]
 NOMINAL_EXPOSURE_MS = 20.0
 _WHITE, _DARK_LEVEL, _READ_NOISE = 60_000, 100, 4  # counts
 _BACKDROP = 0.02

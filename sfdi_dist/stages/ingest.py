@@ -10,7 +10,7 @@ from sfdi_dist.stages.capacity import Needs, memory_for
 from sfdi_dist.stages.cluster import fan_out
 from sfdi_dist.stages.output import Output, attempt
 from sfdi_dist.storage import files
-from sfdi_dist.storage.record import Outcome, Provenance
+from sfdi_dist.storage.record import Outcome, Provenance, RunRecord
 from sfdi_dist.storage.shards import ROW_GROUP, shard_path, write_shard
 from sfdi_dist.study.inputs import typical_bytes
 from sfdi_dist.study.patches import choose_centres, cut_patches
@@ -76,10 +76,18 @@ def ingest_sample(setup: Setup, sample: Sample, settings: Settings, out: str) ->
     return attempt(lambda: _ingest(setup, sample, settings, out), sample)
 
 
+def _contents(record: RunRecord) -> object:
+    summaries = {name: sample.ingest.summary for name, sample in record.samples.items() if sample.ingest}
+    return record.provenance, {
+        name: (own["patient"], own["contents"]) for name, own in summaries.items() if "contents" in own
+    }
+
+
 def ingest(output: Output, study: Study, settings: Settings) -> None:
     record, out = output.record, output.folder
     with output.stage("ingest", settings) as stage:
         earlier = {name for name, sample in record.samples.items() if sample.ingest}
+        before = _contents(record)
         record.provenance = provenance_of(study, settings)
         current = {sample.sample for sample in study.samples}
         for name in earlier - current:
@@ -95,3 +103,5 @@ def ingest(output: Output, study: Study, settings: Settings) -> None:
         needs = Needs(memory=memory_for(typical_bytes(todo)))
         calls = ((sample.sample, (study.for_sample(sample), sample, settings, out)) for sample in todo)
         output.collect("ingest", stage, todo, fan_out(ingest_sample, calls, needs, "Ingest") if todo else ())
+        if _contents(record) != before:
+            output.outdate("train", "evaluate")

@@ -99,6 +99,13 @@ class Output:
         self.failed |= bool(outcome.error)
         self.save()
 
+    def outdate(self, *stages: str) -> None:
+        """What these stages were made from has changed, so their results leave the report until they run again."""
+        for name in self.record.stages.keys() & stages:
+            self.record.stages[name].status = "pending"
+        for sample in self.record.samples.values() if "maps" in stages else ():
+            sample.maps = sample.maps and Outcome()
+
     def is_whole(self, outcome: Outcome | None) -> bool:
         """Whether it is done, and the files that it wrote are still there."""
         try:

@@ -165,6 +165,8 @@ def create_app(mapper: Mapper, replicas: "Replicas", roots: Roots, limits: Limit
         uploaded = {_upload_name(file): await file.read() for file in files}
         if len(uploaded) < len(files):
             raise UsageError("Two files have the same name. Send each under its relative path.")
+        if (study.size or 0) > _SMALL_BODY:
+            raise TooLargeError(f"The study file is larger than {_SMALL_BODY} bytes. List only one sample in it.")
         uploaded["study.yaml"] = await study.read()
         result = await asyncio.wrap_future(waiters.submit(replicas.call, "upload", uploaded, roots))
         if isinstance(result, SfdiError):

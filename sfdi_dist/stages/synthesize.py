@@ -49,7 +49,7 @@ def synthesize(output: Output, settings: Settings, model_folder: str, card: Mode
     counts = {
         f"patches/{stem}-{start // _SHARD:05}.parquet": min(_SHARD, count - start) for start in range(0, count, _SHARD)
     }
-    sheet, fingerprint = f"figures/{stem}.jpg", files.fingerprint(card.fingerprint, count)
+    sheet, fingerprint = f"figures/{stem}.jpg", files.fingerprint(card.fingerprint, card.weights, count)
     if (earlier := output.record.stages.get(stem)) and earlier.fingerprint == fingerprint and output.is_whole(earlier):
         console.say("synthesize: up to date")
         return

@@ -114,16 +114,16 @@ def train(output: Output, settings: Settings) -> None:
                 stage.warnings.append(f"No patch is labelled {name}, so the model will never call it.")
                 console.warn(stage.warnings[-1])
         capacity = output.cluster(settings)
-        workers = (
-            settings.training.workers
-            or min(_MOST_GPUS, capacity.gpus_for(settings.gpus) * capacity.room_for(Needs(gpus=1)))
-            or 1
-        )
+        # Several workers open ports on every interface, which on a private Ray must be asked for.
+        gpus = capacity.gpus_for(settings.gpus) * capacity.room_for(Needs(gpus=1)) if output.has_cluster else 0
+        workers = settings.training.workers or min(_MOST_GPUS, gpus) or 1
         needs = capacity.require(worker_needs(plan, capacity, workers), workers, "Training")
         with _progress_shown(f"{out}/{PROGRESS}"):
             _run_trainer(plan, out, needs, workers)
 
         card = ModelCard.read(f"{out}/model")
+        if output.record.inputs.get("model") == f"{out}/model" and not (earlier and earlier.fingerprint == fingerprint):
+            output.outdate("maps")
         files.sweep(f"{out}/model", lambda name: bool(_WEIGHTS.fullmatch(name)) and name not in card.weights.values())
         files.remove_tree(f"{out}/checkpoints")
         written = [f"model/{name}" for name in ("model.json", *card.weights.values())]

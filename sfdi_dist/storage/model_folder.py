@@ -44,7 +44,10 @@ class ModelCard(Stored):
 
     @property
     def fingerprint(self) -> str:
-        return files.fingerprint(self.model_dump())
+        """Of all that shapes a margin map. Training further stages leaves it as it is."""
+        weights = [self.weights.get(stage) for stage in ("autoencoder", "classifier", "familiarity")]
+        calibration = [f"{value:.4g}" for value in (self.temperature, self.threshold, self.unfamiliar_from)]
+        return files.fingerprint(weights, calibration, self.provenance, self.settings.maps.stride)
 
     @property
     def malignant(self) -> np.ndarray:

@@ -144,6 +144,7 @@ def test_a_samples_shard_depends_on_no_other_sample(cohort, brief, run, again, t
         "sample-_new.parquet",
         "sample-sim0-008.parquet",
     ]
+    assert read_json(again / "run.json")["stages"]["train"]["status"] == "pending"  # its patches are gone
     assert (again / "patches/sample-sim0-008.parquet").read_bytes() == (
         run / "patches/sample-sim0-008.parquet"
     ).read_bytes()
