@@ -15,6 +15,9 @@ from sfdi_dist.optics.fit import DECISIVE, Guesses, clamped_index, first_guesses
 from sfdi_dist.optics.problem import BLOCK, Grid, Problem, noise_weight, read_block, write_block
 
 _STEPS = 6
+# A pixel that absorbs nearly as much as the range allows, and does not settle, is left unknown. A dark backdrop
+# is like that, and full fits on it would take twenty times as long as the specimen.
+_DARK_MARGIN = 0.3  # in log μa/μs′
 _SETTLED = 0.9  # cells from the centre; more than a half, so that a pixel on a border does not hop for ever
 
 
@@ -47,11 +50,13 @@ def _solve(
     solved, misfit = np.zeros((3, BLOCK), f32), np.zeros(BLOCK, f32)
     cells, moving = np.zeros(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
     places, far_side = np.zeros(BLOCK, np.uint32), guesses.unknowns[1]
+    visited, darkest = np.empty(BLOCK, np.uint32), limits[0, 1] - f32(_DARK_MARGIN)
     reach0, reach1, reach2 = f32(_SETTLED) * grid.spacing
     for first in range(start, stop, BLOCK):
         flags = quality[first : min(first + BLOCK, stop)]
         read_block(rd, first, flags, log_rd)
         guess_block(guesses, log_rd, flags.size, places, solved)
+        visited[:] = np.iinfo(np.uint32).max
         left = np.uint32(0)
         for pixel in range(flags.size):
             moving[left] = pixel
@@ -63,6 +68,9 @@ def _solve(
             for turn in range(stepping):
                 pixel = moving[turn]
                 cell = cells[pixel]
+                if cell == visited[pixel]:  # its step leads off the grid, and so out of range
+                    continue
+                visited[pixel] = cell
                 d0 = d1 = d2 = total = f32(0)
                 for f in range(count):
                     change = log_rd[f, pixel] - steps[cell, f]
@@ -84,9 +92,12 @@ def _solve(
                 break
         for turn in range(left):
             pixel = moving[turn]
-            misfit[pixel] = fit_pixel(grid, log_rd, np.int64(pixel), solved, scratch)
+            if guesses.unknowns[0, places[pixel], 0] > darkest:
+                solved[0, pixel] = np.nan
+            else:
+                misfit[pixel] = fit_pixel(grid, log_rd, np.int64(pixel), solved, scratch)
         for turn in range(flags.size):
-            if misfit[turn] > DECISIVE and not flags[turn] and not np.isnan(far_side[places[turn], 0]):
+            if misfit[turn] > DECISIVE and not flags[turn] and far_side[places[turn], 0] <= darkest:
                 misfit[turn] = try_far_side(grid, far_side[places[turn]], log_rd, turn, solved, misfit[turn], scratch)
         write_block(solved, misfit, limits, first, flags, out)
 

@@ -48,7 +48,10 @@ def _exposures(text: str, unit: str, wavelengths: int) -> list[float]:
         cells = re.split(r",?\s+|;\s*" if re.search(r"[\s;]", text) else ",", text.strip("[] "))
     if unit not in ("", "ms", "s"):
         raise ValueError(f"unknown unit {unit!r}. Use ms")
-    return [parse_number(cell) * (1000 if unit == "s" else 1) for cell in cells]
+    try:
+        return [parse_number(cell) * (1000 if unit == "s" else 1) for cell in cells]
+    except ValueError:
+        raise ValueError("not a number. Write only numbers, and their unit in the header") from None
 
 
 def _read_sample_table(path: str, wavelengths: int, guard: Guard) -> tuple[list[Sample], list[str]]:

@@ -36,7 +36,7 @@ def _by_wavelength(table: Table, columns: dict[str, list[float]]) -> dict[str, n
     """The columns in order of wavelength, which is in nm."""
     rows = np.unique(np.array([columns["wavelength"], *columns.values()]).T, axis=0)
     ordered = dict(zip(columns, rows.T[1:], strict=True))
-    wavelengths = ordered["wavelength"] = ordered["wavelength"] * _scale(table, "wavelength", {"|nm": 1, "um": 1000})
+    wavelengths = ordered["wavelength"] = ordered["wavelength"] * _scale(table, "wavelength", {"|-|nm": 1, "um": 1000})
     if wavelengths[0] < 100:
         raise SfdiError(f"{table.path}: a wavelength of {wavelengths[0]:g} nm is not light. Give them in nm.")
     if (repeats := wavelengths[1:][np.diff(wavelengths) == 0]).size:
