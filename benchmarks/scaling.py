@@ -48,63 +48,72 @@ def warm(results: Callable[[], Iterable[Any]]) -> float:
     return min(timed(lambda: list(results())) for _ in range(3))
 
 
-def main() -> None:
-    folder, study = trained(*shards_of(TRAINING)).folder, study_of(TRAINING)
+def second_worker(folder: str, study: Study) -> None:
+    from sfdi_dist.stages.replicas import deployed
+
     jobs = [(study.for_sample(sample), sample) for sample in repeated(study, 70).samples]
     plain, ours = {}, {}
-    with connected():
-        from sfdi_dist.stages.replicas import deployed
-
-        os.environ["OMP_NUM_THREADS"], capacity = "1", Capacity.of_cluster()
-        for workers in (1, 2):
-            with multiprocessing.get_context("spawn").Pool(workers) as pool:
-                plain["ingest", workers] = warm(
-                    partial(pool.starmap, partial(ingest_sample, settings=SETTINGS, out=OUT), jobs, 1)
-                )
-                plain["map", workers] = warm(partial(pool.starmap, partial(_plain_map, folder), jobs, 1))
-            # To leave room for one task only, each reserves most of the memory.
-            needs = Needs(memory=int(capacity.nodes[0][0]["memory"] * (0.9 if workers == 1 else 0.1)))
-            ours["ingest", workers] = warm(
-                partial(fan_out, ingest_sample, [(0, (*job, SETTINGS, OUT)) for job in jobs], needs, "Ingest")
+    os.environ["OMP_NUM_THREADS"], capacity = "1", Capacity.of_cluster()
+    for workers in (1, 2):
+        with multiprocessing.get_context("spawn").Pool(workers) as pool:
+            plain["ingest", workers] = warm(
+                partial(pool.starmap, partial(ingest_sample, settings=SETTINGS, out=OUT), jobs, 1)
             )
-            with deployed(_mapper(folder), capacity, 1 << 30, "bench", most_replicas=workers) as replicas:
-                list(replicas.map_samples(jobs * 2, OUT))  # until every replica is up
-                ours["map", workers] = warm(partial(replicas.map_samples, jobs, OUT))
-        row = table(
-            "70 samples of 256², warm",
-            "One worker (s)",
-            "Two (s)",
-            "Gain",
-            "Two plain processes' gain",
-            "Share of it (target ≥ 0.85)",
+            plain["map", workers] = warm(partial(pool.starmap, partial(_plain_map, folder), jobs, 1))
+        # To leave room for one task only, each reserves most of the memory.
+        needs = Needs(memory=int(capacity.nodes[0][0]["memory"] * (0.9 if workers == 1 else 0.1)))
+        ours["ingest", workers] = warm(
+            partial(fan_out, ingest_sample, [(0, (*job, SETTINGS, OUT)) for job in jobs], needs, "Ingest")
         )
-        for stage in ("ingest", "map"):
-            gain, plain_gain = ours[stage, 1] / ours[stage, 2], plain[stage, 1] / plain[stage, 2]
-            row(stage, ours[stage, 1], ours[stage, 2], gain, plain_gain, gain / plain_gain)
+        with deployed(_mapper(folder), capacity, 1 << 30, "bench", most_replicas=workers) as replicas:
+            list(replicas.map_samples(jobs * 2, OUT))  # until every replica is up
+            ours["map", workers] = warm(partial(replicas.map_samples, jobs, OUT))
+    row = table(
+        "70 samples of 256², warm",
+        "One worker (s)",
+        "Two (s)",
+        "Gain",
+        "Two plain processes' gain",
+        "Share of it (target ≥ 0.85)",
+    )
+    for stage in ("ingest", "map"):
+        gain, plain_gain = ours[stage, 1] / ours[stage, 2], plain[stage, 1] / plain[stage, 2]
+        row(stage, ours[stage, 1], ours[stage, 2], gain, plain_gain, gain / plain_gain)
 
-        def whole(count: int) -> None:
-            with ExitStack() as stack:
-                stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
-                output = stack.enter_context(opened(OUT, "patches", "samples", keep_log=False))
-                ingest(output, repeated(study, count), SETTINGS)
-                map_study(output, repeated(study, count), _mapper(folder), replicas.map_samples)
 
-        row = table(
-            "Samples, ingested and mapped, warm",
-            "Time (s)",
-            "Time / 70's (target ≤ 11)",
-            "Worst process's peak memory / 70's (target ≤ 1.2)",
-        )
-        with deployed(
-            _mapper(folder), Capacity([({"CPU": 1, "memory": 1 << 40}, 1)], False), 1 << 30, "bench", idle_s=600
-        ) as replicas:
-            whole(20)
-            with peak_memory() as few:
-                short = timed(partial(whole, 70))
-            with peak_memory() as many:
-                long = timed(partial(whole, 700))
-        row(70, short, 1, 1)
-        row(700, long, long / short, max(many[pid] / few[pid] for pid in few.keys() & many.keys()))
+def growth(folder: str, study: Study) -> None:
+    from sfdi_dist.stages.replicas import deployed
+
+    def whole(count: int) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
+            output = stack.enter_context(opened(OUT, "patches", "samples", keep_log=False))
+            ingest(output, repeated(study, count), SETTINGS)
+            map_study(output, repeated(study, count), _mapper(folder), replicas.map_samples)
+
+    row = table(
+        "Samples, ingested and mapped, warm",
+        "Time (s)",
+        "Time / 70's (target ≤ 11)",
+        "Worst process's peak memory / 70's (target ≤ 1.2)",
+    )
+    with deployed(
+        _mapper(folder), Capacity([({"CPU": 1, "memory": 1 << 40}, 1)], False), 1 << 30, "bench", idle_s=600
+    ) as replicas:
+        timed(partial(whole, 20))
+        with peak_memory() as few:
+            short = timed(partial(whole, 70))
+        with peak_memory() as many:
+            long = timed(partial(whole, 700))
+    row(70, short, 1, 1)
+    row(700, long, long / short, max(many[pid] / few[pid] for pid in few.keys() & many.keys()))
+
+
+def main() -> None:
+    folder, study = trained(*shards_of(TRAINING)).folder, study_of(TRAINING)
+    with connected():
+        second_worker(folder, study)
+        growth(folder, study)
     shutil.rmtree(OUT)
 
 

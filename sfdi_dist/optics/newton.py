@@ -22,14 +22,11 @@ _SETTLED = 0.9  # cells from the centre; more than a half, so that a pixel on a 
 
 
 @inline
-def _find_cells(solved: np.ndarray, count: int, grid: Grid, cells: np.ndarray) -> None:
-    (o0, o1, o2), (s0, s1, s2) = grid.origin, grid.spacing
-    n0, n1, n2 = grid.log_rd.shape[0] - 1, grid.log_rd.shape[1] - 1, grid.log_rd.shape[2] - 1
-    p0, p1, p2 = solved[0], solved[1], solved[2]
-    for pixel in range(count):
-        i = clamped_index((p0[pixel] - o0) / s0, n0)
-        j = clamped_index((p1[pixel] - o1) / s1, n1)
-        cells[pixel] = (i * np.uint32(n1) + j) * np.uint32(n2) + clamped_index((p2[pixel] - o2) / s2, n2)
+def _cell(solved: np.ndarray, pixel: Any, origin: Any, scale: Any, counts: Any) -> Any:
+    i = clamped_index((solved[0, pixel] - origin[0]) * scale[0], counts[0])
+    j = clamped_index((solved[1, pixel] - origin[1]) * scale[1], counts[1])
+    k = clamped_index((solved[2, pixel] - origin[2]) * scale[2], counts[2])
+    return np.uint32((i * np.uint32(counts[1]) + j) * np.uint32(counts[2]) + k)
 
 
 @kernel
@@ -51,6 +48,9 @@ def _solve(
     cells, moving = np.zeros(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
     places, far_side = np.zeros(BLOCK, np.uint32), guesses.unknowns[1]
     visited, darkest = np.empty(BLOCK, np.uint32), limits[0, 1] - f32(_DARK_MARGIN)
+    origin = grid.origin[0], grid.origin[1], grid.origin[2]
+    scale = f32(1) / grid.spacing[0], f32(1) / grid.spacing[1], f32(1) / grid.spacing[2]
+    counts = grid.log_rd.shape[0] - 1, grid.log_rd.shape[1] - 1, grid.log_rd.shape[2] - 1
     reach0, reach1, reach2 = f32(_SETTLED) * grid.spacing
     for first in range(start, stop, BLOCK):
         flags = quality[first : min(first + BLOCK, stop)]
@@ -63,7 +63,12 @@ def _solve(
             left += np.uint32(flags[pixel] == 0)
         # One step for all pixels, then the next, so that the processor overlaps their table reads.
         for _ in range(_STEPS):
-            _find_cells(solved, flags.size, grid, cells)
+            if left > flags.size // 4:  # then all of them, vectorised, is quicker
+                for pixel in range(np.uint32(flags.size)):
+                    cells[pixel] = _cell(solved, pixel, origin, scale, counts)
+            else:
+                for pixel in moving[:left]:
+                    cells[pixel] = _cell(solved, pixel, origin, scale, counts)
             stepping, left = left, np.uint32(0)
             for turn in range(stepping):
                 pixel = moving[turn]
@@ -97,7 +102,7 @@ def _solve(
             else:
                 misfit[pixel] = fit_pixel(grid, log_rd, np.int64(pixel), solved, scratch)
         for turn in range(flags.size):
-            if misfit[turn] > DECISIVE and not flags[turn] and far_side[places[turn], 0] <= darkest:
+            if misfit[turn] > 2 * DECISIVE and not flags[turn] and far_side[places[turn], 0] <= darkest:
                 misfit[turn] = try_far_side(grid, far_side[places[turn]], log_rd, turn, solved, misfit[turn], scratch)
         write_block(solved, misfit, limits, first, flags, out)
 
