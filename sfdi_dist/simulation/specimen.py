@@ -33,7 +33,7 @@ TISSUES = {
 MALIGNANT = "carcinoma"
 # Spread of the logs of (a, b, γ, blood, saturation, feature size, contrast).
 _PATIENT_SPREAD = np.array([0.17, 0.10, 0.04, 0.28, 0.12, 0.15, 0.20])
-_TISSUE_SPREAD = np.array([0.12, 0.08, 0.03, 0.18, 0.08, 0.10, 0.12])  # of one tissue in one patient
+_TISSUE_SPREAD = np.array([0.18, 0.16, 0.03, 0.18, 0.08, 0.10, 0.12])  # of one tissue in one patient
 _REGION_SPREAD = np.array([0.07, 0.04, 0.02, 0.12, 0.05, 0.08, 0.10])
 
 

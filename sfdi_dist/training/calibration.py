@@ -14,6 +14,7 @@ from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.pool import Pool
 
 _FAMILIAR_SHARE = 0.995  # of the validation patients' patches
+_NEW_PATIENTS = 1.4  # how much stranger a good specimen can be than the few validation patients are
 _BATCH = 128
 
 
@@ -73,9 +74,8 @@ def calibrated(model: Model, training: tuple[np.ndarray, np.ndarray], validation
         update={
             "temperature": temperature,
             "threshold": threshold,
-            "unfamiliar_from": max(
-                float(np.quantile(model.strangeness(own), _FAMILIAR_SHARE)) for own in (codes, at_borders)
-            ),
+            "unfamiliar_from": _NEW_PATIENTS
+            * max(float(np.quantile(model.strangeness(own), _FAMILIAR_SHARE)) for own in (codes, at_borders)),
             "scores": {
                 who: patch_scores(truth, probabilities(own), malignant, threshold)
                 for who, (own, truth) in scored.items()
