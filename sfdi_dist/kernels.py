@@ -1,6 +1,8 @@
 """What the Numba kernels share: compiler options, threads, and a log and exp that vectorise."""
 
 import os
+import weakref
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -45,6 +47,28 @@ def in_parallel(work: Callable[..., None], count: int, *arguments: Any, grain: i
     work(*first, *arguments)
     for future in running:
         future.result()
+
+
+_spare: deque[np.ndarray] = deque(maxlen=1)
+_LARGEST_SPARE = 256 << 20  # bytes
+
+
+def recycled_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """A float32 array, in the memory of the last such array of its size that nothing refers to any more.
+
+    The system clears new pages, which takes longer than demodulating into them, and a batch asks again and again.
+    """
+    try:
+        block = _spare.pop()
+    except IndexError:
+        block = np.empty(0, f32)
+    if block.shape != shape:
+        block = np.empty(shape, f32)
+    if not 0 < block.nbytes <= _LARGEST_SPARE:
+        return block
+    lent = np.asarray(block.data)  # every view of it keeps it alive, as its own base is no array
+    weakref.finalize(lent, _spare.append, block)
+    return lent
 
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import f32, in_parallel, inline, kernel
+from sfdi_dist.kernels import f32, in_parallel, inline, kernel, recycled_empty
 
 _NATIVE = {np.dtype(kind) for kind in (np.uint8, np.uint16, np.float32)}
 
@@ -23,22 +23,11 @@ def _power(frames: np.ndarray, channel: int, pixel: Any, cosines: Any, sines: An
     return real * real + imaginary * imaginary
 
 
-@inline
-def _share_of(channel: int, start: int, stop: int, pixels: int) -> tuple[Any, Any]:
-    """A channel's pixels within a span of the whole output.
-
-    Threads take one long span each, since much of the time goes to clearing new pages, which both would do for a
-    page that they shared. Unsigned indices spare the check for negative ones, which stops loops from vectorising.
-    """
-    first, last = start - channel * pixels, stop - channel * pixels
-    return np.uint64(min(max(first, 0), pixels)), np.uint64(min(max(last, 0), pixels))
-
-
+# Unsigned indices spare the check for negative ones, which would keep these loops from vectorising.
 @kernel
 def _demodulate(start: int, stop: int, frames: np.ndarray, cosines: Any, sines: Any, out: np.ndarray) -> None:
     for channel in range(out.shape[0]):
-        first, last = _share_of(channel, start, stop, out.shape[1])
-        for pixel in range(first, last):
+        for pixel in range(np.uint64(start), np.uint64(stop)):
             out[channel, pixel] = np.sqrt(_power(frames, channel, pixel, cosines, sines))
 
 
@@ -55,8 +44,7 @@ def _calibrate(
 ) -> None:
     for channel in range(out.shape[0]):
         scale = scales[channel]
-        first, last = _share_of(channel, start, stop, out.shape[1])
-        for pixel in range(first, last):
+        for pixel in range(np.uint64(start), np.uint64(stop)):
             known = _power(reference, channel, pixel, cosines, sines)
             ratio = _power(frames, channel, pixel, cosines, sines) / known
             out[channel, pixel] = scale * np.sqrt(ratio) if known > 0 else f32(np.nan)
@@ -85,8 +73,8 @@ def demodulate(frames: ArrayLike) -> np.ndarray:
     frames = np.asarray(frames)
     flat = _by_channel(frames)
     channels, phases, pixels = flat.shape
-    out = np.empty((channels, pixels), f32)
-    in_parallel(_demodulate, out.size, flat, *_harmonic(phases), out)
+    out = recycled_empty((channels, pixels))
+    in_parallel(_demodulate, pixels, flat, *_harmonic(phases), out)
     return out.reshape(frames.shape[:-3] + frames.shape[-2:])
 
 
@@ -110,6 +98,6 @@ def calibrate(
             f"reference_rd is {np.shape(reference_rd)} and exposure_ratio {np.shape(exposure_ratio)}, but "
             f"these frames need one value for each (wavelength, frequency): {frames.shape[:-3]}."
         ) from None
-    out = np.empty((channels, pixels), f32)
-    in_parallel(_calibrate, out.size, flat, reference, scales.astype(f32).ravel(), *_harmonic(phases), out)
+    out = recycled_empty((channels, pixels))
+    in_parallel(_calibrate, pixels, flat, reference, scales.astype(f32).ravel(), *_harmonic(phases), out)
     return out.reshape(frames.shape[:-3] + frames.shape[-2:])
