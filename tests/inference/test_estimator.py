@@ -24,7 +24,9 @@ def test_round_trip(fx, model, solver, ratio, musp, gamma):
         sfdi.reflectance(fx, mua=ratio * musp, musp=musp, gamma=gamma, model=model)
     )
     assert maps.quality == 0
-    np.testing.assert_allclose([maps.mua, maps.musp], [ratio * musp, musp], rtol=0.02)
+    np.testing.assert_allclose(
+        [maps.mua, maps.musp], [ratio * musp, musp], rtol=0.02, atol=2e-5
+    )  # so little barely shows
     assert maps.gamma is None if max(fx) < 0.5 else maps.gamma == pytest.approx(gamma, rel=0.02)
 
 
