@@ -107,6 +107,7 @@ def loopback_ray(home):
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")  # or it asks cloud metadata addresses
     return {
         "HOME": str(home),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",  # for a job's `python`
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",

@@ -103,7 +103,7 @@ class Cluster:
             f"127.0.0.1:{port}",
             f"http://127.0.0.1:{dashboard}",
         )
-        self.env = env | {"PATH": f"{RAY.parent}{os.pathsep}{os.environ['PATH']}"}
+        self.env = env
         self.api = httpx.Client(
             base_url=self.url, headers={"Authorization": f"Bearer {env['RAY_AUTH_TOKEN']}"}, trust_env=False, timeout=60
         )
