@@ -78,8 +78,9 @@ def test_32_clients_are_answered_rightly_or_with_429_in_bounded_memory(client, r
             assert_right(response, run, k % 10) if response.is_success else int(response.headers["Retry-After"])
         return client.process.memory_info().rss
 
-    first = wave()
-    assert max(wave() for _ in range(5)) < first + (100 << 20)
+    # The first waves fill each thread's heap and touch Ray's object store. The next send 1.5 GB, and 200 MB is mapped.
+    warm = max(wave() for _ in range(6))
+    assert max(wave() for _ in range(10)) < warm + (100 << 20)
     assert 'sfdi_request_seconds_count{route="/map",status="429"}' in client.get("/metrics").text
 
 
