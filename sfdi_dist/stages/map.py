@@ -10,7 +10,7 @@ from sfdi_dist.settings import Settings
 from sfdi_dist.stages.capacity import Needs, memory_for
 from sfdi_dist.stages.cluster import fan_out
 from sfdi_dist.stages.output import Output, attempt
-from sfdi_dist.stages.sample_files import clear_sample, map_sample
+from sfdi_dist.stages.sample_files import clear_sample, map_sample, require_inputs_spared
 from sfdi_dist.storage import files
 from sfdi_dist.storage.model_folder import ModelCard
 from sfdi_dist.storage.record import Outcome
@@ -63,6 +63,7 @@ def _results(
 
 def map_study(output: Output, study: Study, mapper: Mapper, dispatch: Dispatch | None = None) -> None:
     """Property maps, and margin maps too where the mapper has a model."""
+    require_inputs_spared(output.folder, study)
     settings, maps = mapper.settings, mapper.settings.maps
     network = settings.solver == "network" and ModelCard.read(str(mapper.model_folder)).weights.get("properties")
     model = files.fingerprint(mapper.card.fingerprint, maps) if mapper.card else ""

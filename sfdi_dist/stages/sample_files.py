@@ -1,11 +1,13 @@
 """Mapping one sample, from its scan to everything in samples/NAME/."""
 
+import posixpath
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from sfdi_dist.errors import UsageError
 from sfdi_dist.inference.mapper import Calls, Mapper, SampleMaps
 from sfdi_dist.report.pages import csv_table
 from sfdi_dist.report.run import balanced_error
@@ -16,7 +18,7 @@ from sfdi_dist.storage.formats import FORMAT_VERSION
 from sfdi_dist.storage.images import write_ome_tiff
 from sfdi_dist.storage.record import Outcome
 from sfdi_dist.study.scan import Scan, read_scan
-from sfdi_dist.study.schema import Sample, Setup
+from sfdi_dist.study.schema import Sample, Setup, Study
 
 Writer = Callable[[str], None]
 _IMAGES = *QUANTITIES, "reflectance", "quality", "probabilities", "classes"
@@ -46,6 +48,15 @@ _REGION_COLUMNS = (
 def clear_sample(out: str, name: str) -> None:
     """Delete what we wrote for a sample, and nothing that its user added."""
     files.sweep(f"{out}/samples/{name}", _OURS.__contains__)
+
+
+def require_inputs_spared(out: str, study: Study) -> None:
+    """A sample's earlier maps are deleted before it is read, so none of them can be an input."""
+    folders = {f"{out}/samples/{sample.sample}" for sample in study.samples}
+    for path in study.all_sources():
+        folder, name = posixpath.split(path)
+        if folder in folders and name in _OURS:
+            raise UsageError(f"{path} is an input of the study, and would be replaced. Choose another --out.")
 
 
 def _margins(calls: Calls, setup: Setup, sample: Sample, settings: Settings) -> dict[str, Any]:

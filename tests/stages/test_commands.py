@@ -93,6 +93,16 @@ def test_nothing_of_the_users_is_overwritten(cohort, tmp_path, name):
     assert (tmp_path / name).read_text() == "{}"
 
 
+def test_a_saved_cube_is_not_deleted_by_the_run_that_reads_it(cohort, tmp_path):
+    out, cube = str(tmp_path / "out"), tmp_path / "out/samples/sim0-001/reflectance.ome.tif"
+    study = str(variant_of(cohort, tmp_path, [simulated_sample(cohort, 0)]))
+    commands.properties(study, out, None, Options(changes={"maps": {"save_reflectance": True}}))
+    variant_of(cohort, tmp_path, [{"sample": "sim0-001", "reflectance": str(cube)}])
+    with pytest.raises(UsageError, match="is an input of the study"):
+        commands.properties(study, out, None, Options())
+    assert cube.exists()
+
+
 def test_simulate_and_init_overwrite_nothing(tmp_path):
     commands.init(str(tmp_path))
     with pytest.raises(UsageError, match="already exists"):
