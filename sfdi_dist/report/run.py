@@ -29,7 +29,7 @@ _COLUMNS = (
     "balanced_error",
     "notes",
 )
-_BY_WORRY = "positive", "close", "indeterminate", "failed", "pending", "clear", "done"
+_BY_WORRY = "positive", "close", "indeterminate", "failed", "pending", "clear", "done", "ingested"
 _MOST_ROWS, _MOST_PICTURES = 1000, 24
 
 
@@ -37,16 +37,15 @@ def _row(name: str, record: SampleRecord) -> dict[str, Any]:
     outcomes = [outcome for outcome in (record.ingest, record.maps) if outcome]
     known = {key: value for outcome in outcomes for key, value in outcome.summary.items()}
     notes = dict.fromkeys(note for outcome in outcomes for note in (outcome.error, *outcome.warnings) if note)
-    return (
-        dict.fromkeys(_COLUMNS)
-        | known
-        | {
-            "sample": name,
-            "status": known.get("status", record.status),
-            "mapped": record.maps is not None and record.maps.status == "done",
-            "notes": "\n".join(notes),
-        }
-    )
+    progress = "ingested" if record.status == "done" and not record.maps else record.status
+    return {
+        **dict.fromkeys(_COLUMNS),
+        **known,
+        "sample": name,
+        "status": known.get("status", progress),
+        "mapped": record.maps is not None and record.maps.status == "done",
+        "notes": "\n".join(notes),
+    }
 
 
 def _worry(row: dict[str, Any]) -> tuple[Any, ...]:
@@ -91,8 +90,9 @@ def write_run_report(out: str, record: RunRecord) -> None:
         has_margins=any(row["malignant_area_mm2"] is not None for row in rows),
         csv_uri=data_uri(table, "text/csv"),
         overviews=[
-            (row, data_uri(files.read_bytes(f"{out}/samples/{row['sample']}/overview.jpg"), "image/jpeg"))
+            (row, data_uri(files.read_bytes(path), "image/jpeg"))
             for row in [row for row in rows if row["mapped"]][:_MOST_PICTURES]
+            if files.exists(path := f"{out}/samples/{row['sample']}/overview.jpg")
         ],
         map_errors=_errors_by_role(rows),
         evaluation=files.read_json(f"{out}/evaluation.json") if "evaluate" in done else None,

@@ -106,6 +106,12 @@ class Output:
         for sample in self.record.samples.values() if "maps" in stages else ():
             sample.maps = sample.maps and Outcome()
 
+    def outdate_incomplete(self) -> None:
+        """Stages whose files the user has moved or deleted leave the report, which could not show them."""
+        for stage in self.record.stages.values():
+            if stage.status == "done" and not self.is_whole(stage):
+                stage.status = "pending"
+
     def is_whole(self, outcome: Outcome | None) -> bool:
         """Whether it is done, and the files that it wrote are still there."""
         try:
@@ -192,6 +198,7 @@ def opened(folder: str, *writes: str, address: str | None = None, keep_log: bool
         output.record.versions = {"sfdi-dist": __version__, "python": platform.python_version()} | {
             name: version(name) for name in _LIBRARIES
         }
+        output.outdate_incomplete()
         output.save()
         files.sweep(folder)
         if keep_log:
