@@ -48,9 +48,9 @@ def _mapper(model: str, options: Options) -> Mapper:
 
 
 def _map(output: Output, path: str, study: Study, mapper: Mapper) -> None:
-    output.record.inputs |= {"study": files.absolute(path)} | (
-        {"model": mapper.model_folder} if mapper.model_folder else {}
-    )
+    output.record.inputs["study"] = files.absolute(path)
+    if mapper.model_folder:
+        output.record.inputs["model"] = mapper.model_folder
     output.record.inputs.pop("batch", None)
     mapping.map_study(output, study, mapper)
 
@@ -182,28 +182,30 @@ def synthesize(model: str, name: str, count: int, out: str, options: Options) ->
     return int(output.failed)
 
 
-def _run(output: Output, training_path: str, mapped_path: str, options: Options) -> None:
+def _run(
+    output: Output, training_path: str, training: Study, mapped_path: str, mapped: Study, options: Options
+) -> None:
     from sfdi_dist.stages import ingest, train
 
     settings = options.settings()
-    output.claim(*ingest.WRITES, *train.WRITES, *mapping.WRITES)
     output.record.inputs["training study"] = files.absolute(training_path)
-    ingest.ingest(output, _training_study(training_path, settings), settings)
+    ingest.ingest(output, training, settings)
     if all(sample.ingest.status == "failed" for sample in output.record.samples.values() if sample.ingest):
         return
     train.train(output, settings)
-    _map(
-        output,
-        mapped_path,
-        load_study(mapped_path, model=settings.light_model),
-        _mapper(f"{output.folder}/model", options),
-    )
+    _map(output, mapped_path, mapped, _mapper(f"{output.folder}/model", options))
+
+
+def _run_writes() -> tuple[str, ...]:
+    from sfdi_dist.stages import ingest, train
+
+    return *ingest.WRITES, *train.WRITES, *mapping.WRITES
 
 
 def run(path: str, out: str, options: Options) -> int:
-    _training_study(path, options.settings())
-    with opened(out, address=options.address) as output:
-        _run(output, path, path, options)
+    study = _training_study(path, options.settings())
+    with opened(out, *_run_writes(), address=options.address) as output:
+        _run(output, path, study, path, study, options)
     return int(output.failed)
 
 
@@ -211,11 +213,13 @@ def demo(out: str, options: Options) -> int:
     from sfdi_dist.simulation.cohort import Cohort
     from sfdi_dist.stages.simulate import simulate
 
-    seed = options.settings().seed
-    with opened(out, "cohort", "unseen", address=options.address) as output:
-        cohort = simulate(Cohort(seed=seed), f"{output.folder}/cohort")
-        unseen = simulate(Cohort(_DEMO_SPECIMENS, (1024, 1024), seed + 1, view="slice"), f"{output.folder}/unseen")
-        _run(output, cohort, unseen, options)
+    settings = options.settings()
+    specimens = Cohort(_DEMO_SPECIMENS, (1024, 1024), settings.seed + 1, view="slice")
+    with opened(out, "cohort", "unseen", *_run_writes(), address=options.address) as output:
+        cohort = simulate(Cohort(seed=settings.seed), f"{output.folder}/cohort")
+        unseen = simulate(specimens, f"{output.folder}/unseen")
+        training, mapped = _training_study(cohort, settings), load_study(unseen, model=settings.light_model)
+        _run(output, cohort, training, unseen, mapped, options)
     return int(output.failed)
 
 

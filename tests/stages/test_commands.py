@@ -93,6 +93,13 @@ def test_nothing_of_the_users_is_overwritten(cohort, tmp_path, name):
     assert (tmp_path / name).read_text() == "{}"
 
 
+def test_run_writes_nothing_in_a_folder_that_it_refuses(cohort, tmp_path):
+    (tmp_path / "model").write_text("mine")
+    with pytest.raises(UsageError, match="not written by sfdi"):
+        commands.run(str(cohort), str(tmp_path), Options())
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["model"]
+
+
 def test_a_saved_cube_is_not_deleted_by_the_run_that_reads_it(cohort, tmp_path):
     out, cube = str(tmp_path / "out"), tmp_path / "out/samples/sim0-001/reflectance.ome.tif"
     study = str(variant_of(cohort, tmp_path, [simulated_sample(cohort, 0)]))
