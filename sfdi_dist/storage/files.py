@@ -94,7 +94,9 @@ def is_pattern(path: str) -> bool:
 
 
 def matching(pattern: str) -> list[str]:
-    """Files that match a glob."""
+    """Files that match a glob, in which a folder's brackets are plain text."""
+    folder, name = posixpath.split(pattern)
+    pattern = posixpath.join(folder.replace("[", "[[]"), name)
     with explained(pattern, "list"):
         if is_remote(pattern):
             return [_S3 + path for path in filesystem(pattern).glob(pattern)]

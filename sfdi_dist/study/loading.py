@@ -1,6 +1,5 @@
 """Reading a study file and its sample table."""
 
-import glob
 import re
 from collections.abc import Callable
 from functools import partial
@@ -31,10 +30,7 @@ def _anchored(fields: Any, keys: tuple[str, ...], named_in: str, guard: Guard) -
     paths = {}
     for key in keys:
         if isinstance(path := fields.get(key), str) and path:
-            base, path = files.parent(named_in), path.replace("\\", "/")
-            paths[key] = files.absolute(path, base)
-            if files.is_pattern(path) and not files.exists(paths[key]):
-                paths[key] = files.absolute(path, glob.escape(base))
+            paths[key] = files.absolute(path.replace("\\", "/"), files.parent(named_in))
             guard(paths[key])
     return fields | paths
 

@@ -53,7 +53,7 @@ def _positions(source: str, axis: str, found: set[float], setup: Setup) -> list[
 def _by_pattern(source: str, paths: list[str], axes: Sequence[str], setup: Setup) -> list[str]:
     """`paths` in the order of `axes`, by the numbers in their names."""
     fields = _FIELD.findall(source)
-    expression = re.escape(re.sub(r"\[([*?\[])\]", r"\1", _FIELD.sub("\0", source)))
+    expression = re.escape(_FIELD.sub("\0", source))
     expression = expression.replace("\0", r"(\d+(?:[.p]\d+)?)").replace(r"\*", ".*?").replace(r"\?", ".")
     named: dict[tuple[float, ...], str] = {}
     for path in paths:

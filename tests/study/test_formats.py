@@ -280,3 +280,10 @@ for path in sys.argv[1:]:
 """
     done = subprocess.run([sys.executable, "-c", script, *tmp_path.iterdir()], capture_output=True, text=True)
     assert done.stdout.count("past the limit") == 6, done.stdout + done.stderr
+
+
+def test_a_glob_in_a_folder_with_brackets(lab):
+    for number, frame in enumerate(lab.frames.reshape(-1, 96, 120)):
+        lab.save(f"take [2]/im{number}.tif", frame)
+    lab.assert_clean({"images": "take [2]/*.tif"})
+    lab.assert_clean({"images": str(lab.folder / "take [2]/*.tif")})
