@@ -63,6 +63,10 @@ def explained(path: str, action: str) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise SfdiError(f"{path}: no such file{' or bucket' * is_remote(path)}. Check the path.") from error
+    except IsADirectoryError as error:
+        raise SfdiError(f"{path} is a folder, where a file is needed. Check the path.") from error
+    except (FileExistsError, NotADirectoryError) as error:
+        raise SfdiError(f"{path} leads through a file, where a folder is needed. Check the path.") from error
     except Exception as error:
         if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aio")):
             raise

@@ -101,3 +101,11 @@ def test_a_holder_whose_lease_was_taken_over_finds_out(moto):
         moto.pipe("lab/taken/.sfdi-lock/2", b"another run")
         with pytest.raises(lock.BusyError):
             confirm()
+
+
+def test_a_file_and_a_folder_that_are_mixed_up_are_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(SfdiError, match="is a folder, where a file is needed"):
+        files.read_bytes(str(tmp_path))
+    with pytest.raises(SfdiError, match="where a folder is needed"):
+        files.write_bytes(f"{tmp_path}/file/a", b"")
