@@ -70,11 +70,13 @@ def _sheets(path: str) -> Iterator[Rows]:
         if sum(part.file_size for part in zipfile.ZipFile(content).infolist()) > LARGEST_TEXT:
             raise TooLargeError(f"{path} unpacks to more than {LARGEST_TEXT >> 20} MiB. Save the table as CSV.")
         book = openpyxl.load_workbook(content, read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError) as error:
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # the size that a sheet declares is often wrong
+            yield [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
+    except SfdiError:
+        raise
+    except Exception as error:  # a damaged workbook fails in the zip, the XML or openpyxl
         raise SfdiError(f"{path} is not an Excel workbook ({error}). Save it again as .xlsx or CSV.") from error
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # the size that a sheet declares is often wrong
-        yield [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
 
 
 def _readings(path: str, numeric: bool) -> Iterator[Rows]:
@@ -85,9 +87,13 @@ def _readings(path: str, numeric: bool) -> Iterator[Rows]:
     text = read_text(path)
     for separator in ";\t,|":
         try:
-            yield list(csv.reader(StringIO(text, newline=None), delimiter=separator, skipinitialspace=True))
+            rows = list(csv.reader(StringIO(text, newline=None), delimiter=separator, skipinitialspace=True))
         except csv.Error as error:
             raise SfdiError(f"{path} is not a table ({error}). Save it as CSV or .xlsx.") from error
+        # An open quote takes the following rows into its cell, and they would go missing.
+        if text.count('"') % 2 and (spanning := [n for n, row in enumerate(rows, 1) if "\n" in "".join(row)]):
+            raise SfdiError(f"{path}, line {spanning[0]}: a quotation mark is never closed. Close it, or remove it.")
+        yield rows
     if numeric:
         yield [re.split(r"\s+(?![(\[\s])", line.strip(" #%\t")) for line in text.splitlines()]
 

@@ -1,3 +1,6 @@
+from io import BytesIO
+from zipfile import ZipFile
+
 import numpy as np
 import openpyxl
 import pytest
@@ -113,6 +116,21 @@ def test_excel_workbooks(lab):
         book.save(lab.folder / f"{name}.xlsx")
     assert described(load_study(lab.study(reference={"exposure_ms": 1}, samples="samples.xlsx"))) == EXPECTED
     lab.assert_clean(reference={"properties": "phantom.xlsx"}, rtol=1e-6)
+
+
+def test_a_damaged_workbook_is_named(lab):
+    openpyxl.Workbook().save(whole := BytesIO())
+    with ZipFile(whole) as source, ZipFile(lab.folder / "samples.xlsx", "w") as damaged:
+        for name in source.namelist():
+            damaged.writestr(name, source.read(name)[: -20 if "sheet1" in name else None])
+    with pytest.raises(UsageError, match=r"samples\.xlsx is not an Excel workbook"):
+        load_study(lab.study(samples="samples.xlsx"))
+
+
+def test_an_open_quote_does_not_hide_the_samples_after_it(lab):
+    (lab.folder / "samples.csv").write_text('sample,images,notes\na,scan.tif,"bloody\nb,scan.tif,\n')
+    with pytest.raises(UsageError, match=r"samples\.csv, line 2: a quotation mark"):
+        load_study(lab.study(samples="samples.csv"))
 
 
 def test_a_misspelt_column_is_refused(lab):
