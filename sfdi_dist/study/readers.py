@@ -73,7 +73,9 @@ class _Request:
 def _grey(image: np.ndarray) -> np.ndarray:
     """Grey that was saved as RGB loses its last axis. True colour keeps it, and so fits no layout."""
     if image.shape[-1] == 2 or ((image[..., 0] == image[..., 1]) & (image[..., 0] == image[..., 2])).all():
-        return image[..., 0]
+        # A mask painted on a transparent layer shows only in the alpha channel.
+        painted = image.shape[-1] in (2, 4) and not np.ptp(image[..., 0]) and np.ptp(image[..., -1])
+        return image[..., -1 if painted else 0]
     return image
 
 

@@ -81,3 +81,13 @@ def test_patches_are_capped_labelled_at_their_centre_and_seeded_by_name(lab):
         np.testing.assert_array_equal(
             patch[..., 1 * 4 + 2], np.nan_to_num(scan.cube[1, 2, y - 15 : y + 16, x - 15 : x + 16])
         )
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+@pytest.mark.parametrize("paint", [0, 255])
+def test_a_mask_painted_on_a_transparent_layer(lab, mode, paint):
+    painted, layer = lab.specimen.labels == 5, Image.new("L", (120, 96), paint).convert(mode)
+    layer.putalpha(Image.fromarray(painted * np.uint8(255)))
+    (lab.folder / "masks").mkdir()
+    layer.save(lab.folder / "masks/carcinoma.png")
+    np.testing.assert_array_equal(lab.scan({"masks": "masks"}).labels, 5 * painted)
