@@ -51,7 +51,12 @@ def _exposures(text: str, unit: str, wavelengths: int) -> list[float]:
 
 
 def _read_sample_table(path: str, wavelengths: int, guard: Guard) -> tuple[list[Sample], list[str]]:
-    table = read_text_table(path, _SAMPLE_COLUMNS)
+    try:
+        table = read_text_table(path, _SAMPLE_COLUMNS)
+    except SfdiError as error:
+        return [], [str(error)]
+    if not table.rows:
+        return [], [f"{path} lists no samples. Add a row for each under the header."]
     samples, problems = [], []
     for line, cells in table.rows:
         fields: dict[str, Any] = _anchored(cells, SAMPLE_PATHS, path, guard)
@@ -77,10 +82,7 @@ def load_study(path: str, *, model: str = "transport", guard: Guard = lambda pat
     if isinstance(samples := fields.get("samples"), list):
         fields["samples"] = [_anchored(sample, SAMPLE_PATHS, path, guard) for sample in samples]
     elif isinstance(samples, str):
-        try:
-            fields["samples"], problems = _read_sample_table(samples, len(fields.get("wavelengths_nm", ())), guard)
-        except SfdiError as error:
-            fields["samples"], problems = [], [str(error)]
+        fields["samples"], problems = _read_sample_table(samples, len(fields.get("wavelengths_nm", ())), guard)
     try:
         study = Study.model_validate(fields)
     except ValidationError as error:

@@ -7,6 +7,7 @@ import pytest
 
 from sfdi_dist import SfdiError
 from sfdi_dist.errors import UsageError
+from sfdi_dist.stages.access import ForbiddenError, Roots
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.spectral_tables import extinction, read_phantom
 from tests.helpers import SHARED, needs_shared
@@ -131,6 +132,18 @@ def test_an_open_quote_does_not_hide_the_samples_after_it(lab):
     (lab.folder / "samples.csv").write_text('sample,images,notes\na,scan.tif,"bloody\nb,scan.tif,\n')
     with pytest.raises(UsageError, match=r"samples\.csv, line 2: a quotation mark"):
         load_study(lab.study(samples="samples.csv"))
+
+
+def test_an_empty_sample_table_is_named(lab):
+    (lab.folder / "samples.csv").write_text("sample,images\n")
+    with pytest.raises(UsageError, match=r"samples\.csv lists no samples"):
+        load_study(lab.study(samples="samples.csv"))
+
+
+def test_a_tables_path_outside_the_roots_is_forbidden(lab):
+    (lab.folder / "samples.csv").write_text("sample,images\na,../scan.tif\n")
+    with pytest.raises(ForbiddenError):
+        load_study(lab.study(samples="samples.csv"), guard=Roots.of([str(lab.folder)]).guard)
 
 
 def test_a_misspelt_column_is_refused(lab):
