@@ -39,7 +39,7 @@ def model_figures(model: Model, training: Pool, validation: Pool) -> Iterator[tu
     """(name, JPEG) of each figure that the model's stages allow."""
     card, family, rng = model.card, model.family, np.random.default_rng(0)
     stages = {stage.split("-")[0]: stage for stage in card.weights if stage != "familiarity"}
-    yield ("curves", figures.curves({kind: card.read_curves(model.folder, stage) for kind, stage in stages.items()}))
+    yield "curves", figures.curves({kind: card.read_curves(model.folder, stage) for kind, stage in stages.items()})
     if family.is_shared and "texture" not in stages:
         return
 

@@ -59,10 +59,8 @@ def _outline_path(shape: Any) -> str:
 
 def _call_layers(calls: Calls, step: int) -> dict[str, Any]:
     palette = np.zeros((256, 3), np.uint8)
-    palette[1 : 1 + len(calls.probabilities)], palette[NO_CALL] = (
-        colour.class_colours(calls.card.malignant),
-        colour.NO_CALL,
-    )
+    palette[1 : 1 + len(calls.probabilities)] = colour.class_colours(calls.card.malignant)
+    palette[NO_CALL] = colour.NO_CALL
     names = {0: "background", **dict(enumerate(calls.card.provenance.classes, 1)), NO_CALL: "no call"}
     called = (calls.classes != 0) & (calls.classes != NO_CALL)
     risk = np.where(called, calls.risk, np.float32(np.nan))

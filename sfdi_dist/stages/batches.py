@@ -107,7 +107,8 @@ class Batches:
         return self._describe(out, record)
 
     def _describe(self, out: str, record: RunRecord) -> Batch:
-        stage, outcomes = (record.stages["maps"], {name: s.maps for name, s in record.samples.items() if s.maps})
+        stage = record.stages["maps"]
+        outcomes = {name: sample.maps for name, sample in record.samples.items() if sample.maps}
         errors = [(name, outcome.error) for name, outcome in outcomes.items() if outcome.error]
         return Batch(
             id=urlsafe_b64encode(out.encode()).decode().rstrip("="),

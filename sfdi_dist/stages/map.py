@@ -43,7 +43,8 @@ def _properties_task(settings: Settings, model_folder: str | None, setup: Setup,
 def _results(
     output: Output, study: Study, mapper: Mapper, todo: Sequence[Sample], dispatch: Dispatch | None
 ) -> Results:
-    jobs, out, settings = (((study.for_sample(sample), sample) for sample in todo), output.folder, mapper.settings)
+    out, settings = output.folder, mapper.settings
+    jobs = ((study.for_sample(sample), sample) for sample in todo)
     if dispatch:
         yield from dispatch(jobs, out)
     elif not todo or (not output.has_cluster and len(todo) < (2 if mapper.card else _WORTH_STARTING_RAY)):

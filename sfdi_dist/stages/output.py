@@ -138,18 +138,15 @@ class Output:
                 return ""  # the worker meets the same trouble, and reports it
 
         def examine(sample: Sample) -> Outcome:
-            earlier, wanted = (getattr(self.record.samples.get(sample.sample), slot, None), fingerprint_of(sample))
+            earlier, wanted = getattr(self.record.samples.get(sample.sample), slot, None), fingerprint_of(sample)
             # Maps made with a model hold the property maps too.
-            return (
-                earlier
-                if wanted and earlier and earlier.fingerprint.startswith(wanted) and self.is_whole(earlier)
-                else Outcome(fingerprint=wanted)
-            )
+            if wanted and earlier and earlier.fingerprint.startswith(wanted) and self.is_whole(earlier):
+                return earlier
+            return Outcome(fingerprint=wanted)
 
         with ThreadPoolExecutor(16 if files.is_remote(self.folder) else 1) as pool:
-            outcomes = dict(
-                zip((sample.sample for sample in study.samples), pool.map(examine, study.samples), strict=True)
-            )
+            names = (sample.sample for sample in study.samples)
+            outcomes = dict(zip(names, pool.map(examine, study.samples), strict=True))
         for name in outcomes:
             self.record.samples.setdefault(name, SampleRecord())
         for name, record in list(self.record.samples.items()):
@@ -170,12 +167,10 @@ class Output:
                 outcome = result if isinstance(result, Outcome) else Outcome(status="failed", error=str(result))
                 outcome.fingerprint = getattr(self.record.samples[name], slot).fingerprint
                 setattr(self.record.samples[name], slot, outcome)
-                for tell, text in (
-                    (console.complain, outcome.error),
-                    *((console.warn, text) for text in outcome.warnings),
-                ):
+                for text in (outcome.error, *outcome.warnings):
                     if text and text not in said:  # a reference's trouble is every sample's
                         said.add(text)
+                        tell = console.complain if text == outcome.error else console.warn
                         tell(f"{name}: {text}")
                 show(slot, done, len(todo))
                 if time.monotonic() > self._next_save:

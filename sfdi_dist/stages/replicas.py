@@ -128,13 +128,6 @@ class Replicas:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
-def replica_needs(mapper: Mapper, capacity: Capacity, memory: int) -> tuple[Needs, int]:
-    """What a replica reserves, and how many the cluster can hold."""
-    needs = Needs(gpus=capacity.gpus_for(mapper.settings.gpus), memory=memory)
-    needs = capacity.require(needs, 1, "Mapping")
-    return needs, min(capacity.room_for(needs), _MOST_REPLICAS)
-
-
 def _delete_orphans() -> None:
     """Applications outlive the job that made them, if it is killed."""
     dead = {job["JobID"] for job in ray._private.state.jobs() if job["IsDead"]}
@@ -155,8 +148,8 @@ def deployed(
     idle_s: float = 15,
 ) -> Iterator[Replicas]:
     """A Serve application of this job's own, without a route, so that jobs and the service share a cluster in peace."""
-    needs, room = replica_needs(mapper, capacity, memory)
-    most = min(room, most_replicas)
+    needs = capacity.require(Needs(gpus=capacity.gpus_for(mapper.settings.gpus), memory=memory), 1, "Mapping")
+    most = min(capacity.room_for(needs), most_replicas, _MOST_REPLICAS)
     if not serve.status().applications:
         serve.start(proxy_location="Disabled")
     _delete_orphans()

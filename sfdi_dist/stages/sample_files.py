@@ -100,14 +100,8 @@ def _labelled_regions(
         statistics = mean_and_spread(regions, len(described), values, flags[nm])
         for number, ((label, y, x), (count, mean, spread)) in enumerate(zip(described, statistics, strict=True), 1):
             place = sample.sample, setup.grouped_classes[label - 1], number, side * y, side * x
-            yield (
-                *place,
-                quantity,
-                nm,
-                QUANTITIES[quantity][1],
-                int(count),
-                *((mean, spread) if count else (None, None)),
-            )
+            measured = (mean, spread) if count else (None, None)
+            yield *place, quantity, nm, QUANTITIES[quantity][1], int(count), *measured
 
 
 def _images(scan: Scan, maps: SampleMaps, setup: Setup, settings: Settings) -> Iterator[tuple[str, Writer]]:
@@ -157,9 +151,8 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
         )
         writers["regions.geojson"] = partial(files.write_json, content=regions_geojson(calls), indent=None)
         summary |= {} if scan.labels is None else _agreement(calls, scan.labels, setup)
-    contents = dict(
-        zip(("report.html", "overview.jpg"), sample_page(scan, maps, setup, settings, summary), strict=True)
-    )
+    page, overview = sample_page(scan, maps, setup, settings, summary)
+    contents = {"report.html": page, "overview.jpg": overview}
     if scan.labels is not None:
         contents["labelled_regions.csv"] = csv_table(
             _REGION_COLUMNS, _labelled_regions(scan.labels, maps, setup, sample, settings.maps.bin)

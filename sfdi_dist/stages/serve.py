@@ -26,7 +26,7 @@ def _token(required: bool) -> str | None:
     token = os.environ.get(TOKEN)
     if (required or token) and len(token or "") < _SHORTEST_TOKEN:
         raise UsageError(
-            f"On any address but loopback the service needs a token. "
+            "On any address but loopback the service needs a token. "
             f"Set {TOKEN} to {_SHORTEST_TOKEN} or more random characters."
         )
     return token or None
@@ -74,10 +74,8 @@ class Ingress:
     def __init__(self, handle: Any, settings: Settings, card: ModelCard, arguments: ServiceArguments) -> None:
         from sfdi_dist.stages.replicas import Replicas
 
-        mapper, replicas = (
-            Mapper(settings, files.absolute(arguments.model), card),
-            Replicas(handle, arguments.most_replicas),
-        )
+        mapper = Mapper(settings, files.absolute(arguments.model), card)
+        replicas = Replicas(handle, arguments.most_replicas)
         self._app = create_app(mapper, replicas, Roots.of(arguments.roots), arguments.limits, _token(required=True))
 
     def __serve_build_asgi_app__(self) -> Any:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _OPEN_PATHS = "/health", "/docs", "/openapi.json"  # they tell nothing about any scan
 _STATUS = {TooLargeError: 413, FullError: 429, ForbiddenError: 403, BusyError: 409, SfdiError: 422}
 _SMALL_BODY = 1 << 16
+_TOO_LARGE = "The body is larger than {} bytes. Submit the scan as a batch."
 _STALLED_S = 60
 
 
@@ -75,7 +76,7 @@ class _Gate:
         ):
             return 403, "Without a token the service answers only requests addressed to loopback."
         if int(headers.get("content-length", 0)) > most_bytes:
-            return 413, f"The body is larger than {most_bytes} bytes. Submit the scan as a batch."
+            return 413, _TOO_LARGE.format(most_bytes)
         if is_upload and self._uploads >= self._limits.queue:
             return 429, "The queue is full. Try again shortly."
         return None
@@ -96,7 +97,7 @@ class _Gate:
             except TimeoutError:
                 raise HTTPException(408, "The upload stalled. Send it again.") from None
             if (received := received + len(message.get("body", b""))) > most_bytes:
-                raise HTTPException(413, f"The body is larger than {most_bytes} bytes. Submit the scan as a batch.")
+                raise HTTPException(413, _TOO_LARGE.format(most_bytes))
             return message
 
         async def send_counted(message: Any) -> None:

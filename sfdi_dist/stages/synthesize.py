@@ -53,21 +53,10 @@ def synthesize(output: Output, settings: Settings, model_folder: str, card: Mode
     if (earlier := output.record.stages.get(stem)) and earlier.fingerprint == fingerprint and output.is_whole(earlier):
         console.say("synthesize: up to date")
         return
-    calls = [
-        (
-            path,
-            (
-                card,
-                model_folder,
-                name,
-                size,
-                (settings.seed, label, index),
-                f"{out}/{path}",
-                None if index else f"{out}/{sheet}",
-            ),
-        )
-        for index, (path, size) in enumerate(counts.items())
-    ]
+    calls = []
+    for index, (path, size) in enumerate(counts.items()):
+        seed, sheet_path = (settings.seed, label, index), None if index else f"{out}/{sheet}"
+        calls.append((path, (card, model_folder, name, size, seed, f"{out}/{path}", sheet_path)))
 
     def results() -> Iterator[object]:
         if not output.has_cluster:

@@ -33,9 +33,8 @@ def worker_needs(plan: Plan, capacity: Capacity, workers: int) -> Needs:
         sum(group.rows for group in plan.groups) * PATCH**2 * channels * 4,
         int(1.5 * plan.settings.training.pool_mb) << 20,
     )
-    weights = (
-        (sizes.kind == "dense-convolutional") * sizes.maps * sizes.projection * 400_000
-    )  # with gradients and moments
+    # The weights, with their gradients and moments.
+    weights = sizes.maps * sizes.projection * 400_000 if sizes.kind == "dense-convolutional" else 0
     gpus, memory = capacity.gpus_for(plan.settings.gpus), _MEMORY[sizes.kind] + patches + weights
     choices = (Needs(cpus, gpus, memory) for cpus in range(_MOST_CPUS, 0, -1))
     return next((needs for needs in choices if capacity.room_for(needs) >= workers), Needs(1, gpus, memory))

@@ -1,7 +1,7 @@
 """Labels and masks, as label images, folders, stacks or QuPath's GeoJSON."""
 
-import posixpath
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ def _masks(source: str, setup: Setup, shape: Shape) -> Iterator[tuple[str, np.nd
     paths = list_files(source)
     if paths != [source]:
         for path in paths:
-            yield (_class_named(posixpath.splitext(posixpath.basename(path))[0], setup, path), read_mask(path, shape))
+            yield _class_named(PurePosixPath(path).stem, setup, path), read_mask(path, shape)
         return
     stack = read_array(source)
     stack = np.moveaxis(stack, -1, 0) if stack.shape[:2] == shape else stack
