@@ -15,6 +15,7 @@ from sfdi_dist.storage import files
 from sfdi_dist.study.documents import LARGEST_TEXT, read_text
 
 Rows = list[list[str]]
+_WORKBOOKS = ".xlsx", ".xlsm"
 _HEADER_WITHIN = 50  # rows
 _UNIT_AT_END = re.compile(r"[\s_,/]+(?=(?:in |per[ _]|1/)?(?:nm|um|mm|cm|ms|s)(?:\^?-1)?$)|\s*[(\[]")
 
@@ -81,7 +82,7 @@ def _sheets(path: str) -> Iterator[Rows]:
 
 def _readings(path: str, numeric: bool) -> Iterator[Rows]:
     """Each way in which the file might split into cells."""
-    if path.lower().endswith((".xlsx", ".xlsm")):
+    if path.lower().endswith(_WORKBOOKS):
         yield from _sheets(path)
         return
     text = read_text(path)
@@ -139,9 +140,12 @@ def _by_position(path: str, rows: list[tuple[int, list[str]]], columns: list[str
 
 
 def _best(path: str, tables: Iterable[Table | None], merit: Callable[[Table], Any], expected: str) -> Table:
-    table = max((table for table in tables if table), key=merit, default=None)
-    if table is None:
+    found = [table for table in tables if table]
+    if not found:
         raise SfdiError(f"{path}: no header row was found. Name the columns {expected}.")
+    table = max(found, key=merit)
+    if path.lower().endswith(_WORKBOOKS) and sum(other.units.keys() == table.units.keys() for other in found) > 1:
+        raise SfdiError(f"{path}: several sheets have the same columns. Join them, or save one as a file of its own.")
     if table.faults:
         raise SfdiError(f"{path}, {table.faults[0]}")
     return table

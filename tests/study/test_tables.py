@@ -155,3 +155,13 @@ def test_a_misspelt_column_is_refused(lab):
 def test_a_users_extinction_table(lab):
     (lab.folder / "e.csv").write_text("nm;Hb;HbO2\n700;1794;290\n550;53412;43016\n")
     assert extinction(load_study(lab.study(extinction="e.csv"))).tolist() == [[550, 43016, 53412], [700, 290, 1794]]
+
+
+def test_a_workbook_with_two_phantoms_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet, mua in ((book.active, 0.01), (book.create_sheet(), 0.02)):
+        sheet.append(["wavelength", "mua", "musp"])
+        sheet.append([650, mua, 1])
+    book.save(tmp_path / "p.xlsx")
+    with pytest.raises(SfdiError, match=r"p\.xlsx: several sheets"):
+        read_phantom(str(tmp_path / "p.xlsx"), (650,))
