@@ -121,7 +121,8 @@ def train(output: Output, settings: Settings) -> None:
             _run_trainer(plan, out, needs, workers)
 
         card = ModelCard.read(f"{out}/model")
-        if output.record.inputs.get("model") == f"{out}/model" and not (earlier and earlier.fingerprint == fingerprint):
+        # The model's recorded path is no guide, as the folder may have been moved since the maps were made.
+        if earlier and earlier.fingerprint != fingerprint and "model" in output.record.inputs:
             output.outdate("maps")
         files.sweep(f"{out}/model", lambda name: bool(_WEIGHTS.fullmatch(name)) and name not in card.weights.values())
         files.remove_tree(f"{out}/checkpoints")

@@ -132,6 +132,11 @@ def test_finished_work_is_not_done_again(cohort, brief, again):
     ]
 
 
+def test_a_new_model_outdates_the_maps_of_a_folder_that_was_moved(again, tmp_path):
+    sfdi("train", again, "--config", write_yaml(tmp_path / "s.yaml", BRIEFEST))
+    assert {sample["maps"]["status"] for sample in read_json(again / "run.json")["samples"].values()} == {"pending"}
+
+
 def test_a_samples_shard_depends_on_no_other_sample(cohort, brief, run, again, tmp_path):
     samples = [
         simulated_sample(cohort, 7),
