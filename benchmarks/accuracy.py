@@ -17,7 +17,7 @@ from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.storage.shards import read_row_group
 from sfdi_dist.study.scan import read_scan
-from sfdi_dist.training.plan import Group
+from sfdi_dist.training.plan import Group, patch_labels
 
 # Another instrument, with more noise, and patients who differ more. Nothing was tuned on it.
 OTHER = Cohort(
@@ -28,10 +28,6 @@ OTHER = Cohort(
 )
 SHOWN = "balanced_error", "malignant_auc", "specificity_at_95_sensitivity", "calibration_error"
 MALIGNANT = np.arange(5) == 4
-
-
-def labels_of(groups: Sequence[Group]) -> np.ndarray:
-    return np.repeat([group.label for group in groups], [group.rows for group in groups])
 
 
 def features_of(groups: Sequence[Group]) -> np.ndarray:
@@ -62,7 +58,7 @@ def map_scores(model: Model, cohort: Cohort, groups: Sequence[Group]) -> list[fl
             found = calls.margins.closest_margin_mm
             margin_errors.append(np.inf if found is None else abs(found - true.closest_margin_mm))
         uncalled.append(np.mean(calls.classes[truth > 0] == NO_CALL))
-    scores = patch_scores(labels_of(groups), np.concatenate(probabilities), MALIGNANT, model.card.threshold)
+    scores = patch_scores(patch_labels(groups), np.concatenate(probabilities), MALIGNANT, model.card.threshold)
     return [*(scores[name] for name in SHOWN), np.median(margin_errors), 100 * max(uncalled)]
 
 
@@ -72,14 +68,14 @@ def compare(row: Callable[..., None], name: str, training: Cohort, runs: Sequenc
     features, test_features = features_of(groups), features_of(test)
     for patients, seeds in runs:
         own = [group for group in groups if int(group.sample[-3:]) <= patients]
-        labels = labels_of(own)
+        labels = patch_labels(own)
         for title, width in (("mean spectrum", provenance.instrument.channels), ("spectrum and texture", None)):
             fitted = (
                 classifier.fit(features[: len(labels), :width], labels)
                 for classifier in classical_classifiers(0).values()
             )
             scores = [
-                patch_scores(labels_of(test), one.predict_proba(test_features[:, :width]), MALIGNANT, 0.5)
+                patch_scores(patch_labels(test), one.predict_proba(test_features[:, :width]), MALIGNANT, 0.5)
                 for one in fitted
             ]
             best = [pick(one[key] for one in scores) for key, pick in zip(SHOWN, (min, max, max, min), strict=True)]

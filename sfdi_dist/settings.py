@@ -155,6 +155,7 @@ class Settings(Strict):
     texture: Schedule = Schedule(steps=800, batch=32, learning_rate=5e-3)
     gan: Gan = Gan(steps=2000, batch=64, learning_rate=1e-3, layers=2, units=64)
     embedding: Perceptron = Perceptron(steps=600, batch=128, learning_rate=2e-3, layers=2, units=64)
+    familiarity: Perceptron = Perceptron(steps=1000, batch=256, learning_rate=1e-2, layers=1, units=32)
     properties: Perceptron = Perceptron(steps=6000, batch=256, learning_rate=1e-3, layers=5, units=300)
 
 

@@ -24,6 +24,7 @@ BRIEF = {
     "texture": {"steps": 20, "batch": 8},
     "gan": {"steps": 20},
     "embedding": {"steps": 20},
+    "familiarity": {"steps": 100},
     "properties": {"steps": 800, "layers": 3, "units": 48, "learning_rate": 0.005},
     "training": {"checkpoint_every": 100},
 }

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from keras import ops
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.inference.upsampling import upsample
+from sfdi_dist.kernels import f32
 from sfdi_dist.networks import gan, shared
-from sfdi_dist.networks.blocks import Tensor
+from sfdi_dist.networks.blocks import Tensor, join
 from sfdi_dist.networks.family import STAGE_NETWORKS, Family, compiled, in_batches, set_weights, share_the_machine
 from sfdi_dist.networks.inputs import Standardiser
 from sfdi_dist.optics.instrument import Instrument
@@ -22,6 +24,7 @@ from sfdi_dist.storage import files
 from sfdi_dist.storage.model_folder import ModelCard, Normalisation
 
 TILE = 384  # pixels on a side. It bounds the network's working memory, whatever the image's size
+_NEIGHBOURHOOD = 16  # pixels: the spread of the Gaussian over which strangeness is averaged
 
 
 def standardiser_for(normalisation: Normalisation, instrument: Instrument) -> Standardiser:
@@ -41,91 +44,101 @@ class Model:
         stages = [stage for stage, names in STAGE_NETWORKS.items() if network in names]
         return self._stage(next((stage for stage in reversed(stages) if stage in self.card.weights), stages[0]))
 
-    def _strangeness(self, codes: Tensor) -> Tensor:
-        """Squared Mahalanobis distance, for each latent unit, to the nearest Gaussian of the training codes."""
+    def strangeness(self, descriptors: Tensor) -> Tensor:
+        """(n, 2): the log of the mean squared distance to the nearest class's Gaussian, and the detector's log odds."""
         mean, whitening = (self._stage("familiarity")[name] for name in ("mean", "whitening"))
         offsets = np.einsum("gi,gij->gj", mean, whitening).ravel()
-        whitened = ops.matmul(codes, np.concatenate(whitening, axis=1)) - offsets
-        return ops.min(ops.mean(ops.reshape(ops.square(whitened), (-1, *mean.shape)), axis=-1), axis=-1)
+        whitened = ops.matmul(descriptors, np.concatenate(whitening, axis=1)) - offsets
+        distances = ops.mean(ops.reshape(ops.square(whitened), (-1, *mean.shape)), axis=-1)
+        return join([ops.log(ops.min(distances, axis=-1, keepdims=True)), self.family.detector(descriptors)])
 
-    def strangeness(self, codes: np.ndarray) -> np.ndarray:
-        return np.asarray(self._strangeness(codes))
+    def _probabilities(self, codes: Tensor) -> Tensor:
+        untrained = np.where(np.isin(np.arange(len(self.classes)), self.card.trained_classes), f32(0), f32(-1e4))
+        return ops.softmax(self.family.classifier(codes) / self.card.temperature + untrained)
+
+    @cached_property
+    def _classify(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Standardised inputs -> a row of class probabilities for each window."""
+        return compiled(lambda inputs: self._probabilities(self.family.codes(inputs)), self.family.encoder.input_shape)
 
     @cached_property
     def _assess(self) -> Callable[[np.ndarray], np.ndarray]:
-        """Standardised inputs -> a row for each window: its class probabilities, then its strangeness."""
-        classifier = self.family.classifier
-        untrained = np.where(np.isin(np.arange(len(self.classes)), self.card.trained_classes), 0, -1e4).astype(
-            "float32"
-        )
+        """The same, followed by its strangeness."""
 
         def assess(inputs: Tensor) -> Tensor:
-            codes = self.family.codes(inputs)
-            probabilities = ops.softmax(classifier(codes) / self.card.temperature + untrained)
-            return ops.concatenate([probabilities, self._strangeness(codes)[:, None]], axis=1)
+            descriptors = self.family.descriptors(inputs)
+            return join(
+                [self._probabilities(descriptors[:, : self.family.sizes.latent]), self.strangeness(descriptors)]
+            )
 
         return compiled(assess, self.family.encoder.input_shape)
 
-    def assess_patches(self, patches: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Class probabilities (n, class), and whether each patch is unlike anything in training."""
+    def predict_patches(self, patches: ArrayLike) -> np.ndarray:
+        """Reflectance (n, 31, 31, channel) -> probabilities (n, class)."""
         patches = np.asarray(patches)
         if patches.shape[1:] != (PATCH, PATCH, self.instrument.channels):
             raise SfdiError(
                 f"This model takes patches (n, {PATCH}, {PATCH}, {self.instrument.channels}), not {patches.shape}."
             )
         if not len(patches):
-            return np.empty((0, len(self.classes)), np.float32), np.empty(0, bool)
-        rows = in_batches(lambda batch: self._assess(self.standardiser.patches(batch)), patches)
-        return rows[:, :-1], rows[:, -1] > self.card.unfamiliar_from
+            return np.empty((0, len(self.classes)), f32)
+        return in_batches(lambda batch: self._classify(self.standardiser.patches(batch)), patches)
 
-    def predict_patches(self, patches: ArrayLike) -> np.ndarray:
-        """Reflectance (n, 31, 31, channel) -> probabilities (n, class)."""
-        return self.assess_patches(patches)[0]
-
-    def _grid(self, cube: ArrayLike, stride: int | None, tile: int) -> tuple[np.ndarray, int]:
-        """`_assess` of the patches around every `stride`-th pixel, as (layer, row, column), and that stride."""
+    def _image(self, cube: ArrayLike) -> np.ndarray:
+        """Contiguous float32 (channel, y, x)."""
         cube = np.asarray(cube)
         expected = len(self.instrument.wavelengths_nm), len(self.instrument.frequencies_per_mm)
         if cube.ndim != 4 or cube.shape[:2] != expected or not cube.size:
             raise SfdiError(
                 f"This model takes a cube (wavelength, frequency, y, x) that starts {expected}, not {cube.shape}."
             )
-        stride = shared.STRIDE if self.family.is_shared else stride or self.card.settings.maps.stride or shared.STRIDE
-        image = np.ascontiguousarray(cube, np.float32).reshape(-1, *cube.shape[2:])
+        return np.ascontiguousarray(cube, f32).reshape(-1, *cube.shape[2:])
+
+    def _stride(self, wanted: int | None) -> int:
+        return shared.STRIDE if self.family.is_shared else wanted or self.card.settings.maps.stride or shared.STRIDE
+
+    def _grid(self, function: Callable[..., np.ndarray], image: np.ndarray, stride: int, tile: int) -> np.ndarray:
+        """`function` of the patches around every `stride`-th pixel, as (layer, row, column)."""
         counts = [-(-(length - 1) // stride) + 1 for length in image.shape[1:]]
         # The image is mirrored at its edges, so that the outermost pixels have whole patches too.
-        rows, columns = (
-            np.pad(np.arange(length), (PATCH // 2, PATCH // 2 + stride), "reflect") for length in image.shape[1:]
-        )
-        grid = np.empty((len(self.classes) + 1, *counts), np.float32)
-        spans = [np.array_split(np.arange(count), min(count, -(-count * stride // tile))) for count in counts]
-        for down, across in product(*spans):
-            pixels = (
-                axis[span[0] * stride : span[-1] * stride + PATCH] for axis, span in ((rows, down), (columns, across))
-            )
-            assessed = self._assess_windows(self.standardiser.window(image, *pixels), stride)
-            grid[:, down[0] : down[-1] + 1, across[0] : across[-1] + 1] = assessed.T.reshape(-1, down.size, across.size)
-        return grid, stride
+        axes = [np.pad(np.arange(length), (PATCH // 2, PATCH // 2 + stride), "reflect") for length in image.shape[1:]]
+        downs, acrosses = (np.array_split(np.arange(count), min(count, -(-count * stride // tile))) for count in counts)
 
-    def _assess_windows(self, inputs: np.ndarray, stride: int) -> np.ndarray:
-        if self.family.is_shared:
-            return self._assess(inputs[None])
-        windows = np.lib.stride_tricks.sliding_window_view(inputs, (PATCH, PATCH), axis=(0, 1))[::stride, ::stride]
-        return np.concatenate([in_batches(self._assess, np.moveaxis(row, 1, -1)) for row in windows])
+        def block(*spans: np.ndarray) -> np.ndarray:
+            pixels = (
+                axis[span[0] * stride : span[-1] * stride + PATCH] for axis, span in zip(axes, spans, strict=True)
+            )
+            inputs = self.standardiser.window(image, *pixels)
+            if self.family.is_shared:
+                rows = function(inputs[None])
+            else:
+                windows = sliding_window_view(inputs, (PATCH, PATCH), axis=(0, 1))[::stride, ::stride]
+                rows = np.concatenate([in_batches(function, np.moveaxis(row, 1, -1)) for row in windows])
+            return rows.T.reshape(-1, *map(len, spans))
+
+        return np.block([[block(down, across) for across in acrosses] for down in downs])
 
     def predict(self, cube: ArrayLike, *, stride: int | None = None, tile: int = TILE) -> np.ndarray:
         """Reflectance (wavelength, frequency, y, x) -> probabilities (class, y, x), under equal class priors.
 
         Every `stride`-th pixel from the first has its own patch's probabilities; those between are interpolated.
         """
-        grid, stride = self._grid(cube, stride, tile)
-        return upsample(grid[:-1], stride, np.shape(cube)[2:])
+        image, stride = self._image(cube), self._stride(stride)
+        return upsample(self._grid(self._classify, image, stride, tile), stride, image.shape[1:])
 
     def assess(self, cube: ArrayLike, *, stride: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """What `predict` gives, and where the tissue is unlike anything in training, as bool (y, x)."""
-        grid, stride = self._grid(cube, stride, TILE)
-        layers = upsample(grid, stride, np.shape(cube)[2:])
-        return layers[:-1], layers[-1] > self.card.unfamiliar_from
+        image, stride = self._image(cube), self._stride(stride)
+        probabilities, strangeness = np.split(self._grid(self._assess, image, stride, TILE), [-2])
+        centres = (
+            np.minimum(np.arange(n) * stride, end - 1)
+            for n, end in zip(strangeness.shape[1:], image.shape[1:], strict=True)
+        )
+        shown = self.standardiser.window(image, *centres).any(axis=-1)
+        # One window is too little to go by: boundaries and chance make some of any tissue's look strange.
+        excess = (strangeness - f32(self.card.unfamiliar_from)[:, None, None]) * shown
+        nearby = ndimage.gaussian_filter(excess, _NEIGHBOURHOOD / stride, axes=(1, 2)).max(axis=0, keepdims=True)
+        return upsample(probabilities, stride, image.shape[1:]), upsample(nearby, stride, image.shape[1:])[0] > 0
 
     def draw_codes(self, label: int, count: int, rng: np.random.Generator) -> np.ndarray:
         arrays = self._stage(f"gan-{label}")

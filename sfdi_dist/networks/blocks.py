@@ -42,7 +42,7 @@ class StackedDense(layers.Layer):
 
     def __init__(self, units: int, activation: str | None = None, start_at_zero: bool = False) -> None:
         super().__init__()
-        self.units, self.activation, self.start_at_zero = (units, keras.activations.get(activation), start_at_zero)
+        self.units, self.activation, self.start_at_zero = units, keras.activations.get(activation), start_at_zero
 
     def build(self, shape: tuple[int, ...]) -> None:
         *copies, _, width = shape
@@ -69,7 +69,7 @@ class ContrastConvolution(layers.Layer):
     ) -> None:
         super().__init__()
         self.maps, self.size, self.stride, self.mixtures = maps, size, stride, mixtures
-        cosines, frequency = (dct(np.eye(size), norm="ortho", axis=0), np.hypot(*np.indices((size, size))).ravel())
+        cosines, frequency = dct(np.eye(size), norm="ortho", axis=0), np.hypot(*np.indices((size, size))).ravel()
         self._basis = (gain * np.minimum(frequency, 3.5) ** emphasis * np.kron(cosines, cosines).T)[:, 1:].astype(
             "float32"
         )

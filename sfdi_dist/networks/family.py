@@ -11,7 +11,7 @@ from keras import layers, ops
 
 from sfdi_dist.kernels import thread_count
 from sfdi_dist.networks import paper
-from sfdi_dist.networks.blocks import Tensor, perceptron
+from sfdi_dist.networks.blocks import Tensor, join, perceptron
 from sfdi_dist.networks.shared import shared_encoder
 from sfdi_dist.networks.texture import TEXTURE_STATISTICS, texture_decoder
 from sfdi_dist.settings import Perceptron, Settings
@@ -22,6 +22,7 @@ STAGE_NETWORKS = {
     "classifier": ("classifier",),
     "texture": ("texture",),
     "embedding": ("embedder", "unembedder"),
+    "familiarity": ("detector",),
 }
 
 
@@ -80,12 +81,13 @@ class Family:
         stored: Callable[[str], Mapping[str, np.ndarray] | None] = lambda name: None,
         precision: str = "float32",
     ) -> None:
-        self.settings, self.sizes, self.channels, self.classes = (settings, settings.autoencoder, channels, classes)
+        self.settings, self.sizes, self.channels, self.classes = settings, settings.autoencoder, channels, classes
         self.is_shared, self.precision, self._stored = self.sizes.kind == "shared", precision, stored
 
     def _loaded(self, name: str, model: keras.Model) -> keras.Model:
         arrays = self._stored(name)
-        return model if arrays is None else set_weights(model, name, arrays)
+        with tf.init_scope():  # it may first be needed while a function is traced
+            return model if arrays is None else set_weights(model, name, arrays)
 
     @cached_property
     def encoder(self) -> keras.Model:
@@ -124,17 +126,33 @@ class Family:
         sizes = self.settings.embedding
         return self._loaded("unembedder", perceptron(2, sizes.layers, sizes.units, self.sizes.latent))
 
+    @cached_property
+    def detector(self) -> keras.Model:
+        """Descriptors -> the log odds of a foreign texture."""
+        sizes, width = self.settings.familiarity, sum(output.shape[-1] for output in self.encoder.outputs)
+        return self._loaded("detector", perceptron(width, sizes.layers, sizes.units, 1, activation="relu"))
+
+    def _rows(self, inputs: Tensor) -> list[Tensor]:
+        outputs = keras.tree.flatten(self.encoder(inputs, training=False))
+        return [ops.reshape(output, (-1, output.shape[-1])) for output in outputs]
+
     def codes(self, inputs: Tensor) -> Tensor:
         """(n, latent) of patches. The shared encoder also takes an image, and gives a row for each window."""
-        outputs = self.encoder(inputs, training=False)
-        return ops.reshape(outputs, (-1, outputs.shape[-1]))[:, : self.sizes.latent]
+        return self._rows(inputs)[0][:, : self.sizes.latent]
+
+    def descriptors(self, inputs: Tensor) -> Tensor:
+        """The code, then all else that the encoder gives: a code trained on labels forgets what they do not need."""
+        return join(self._rows(inputs))
 
     @cached_property
-    def _encode(self) -> Callable[..., np.ndarray]:
-        return compiled(self.codes, self.encoder.input_shape)
+    def _describe(self) -> Callable[..., np.ndarray]:
+        return compiled(self.descriptors, self.encoder.input_shape)
+
+    def describe(self, inputs: np.ndarray) -> np.ndarray:
+        return in_batches(self._describe, inputs)
 
     def encode(self, inputs: np.ndarray) -> np.ndarray:
-        return in_batches(self._encode, inputs)
+        return self.describe(inputs)[:, : self.sizes.latent]
 
     def apply(self, network: keras.Model, codes: np.ndarray) -> np.ndarray:
         """One of the small networks on codes, too seldom to be worth tracing."""

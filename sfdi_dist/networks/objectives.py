@@ -120,6 +120,14 @@ def classifier(family: Family) -> list[Turn]:
     return [Turn([family.classifier], loss)]
 
 
+def detector(family: Family) -> list[Turn]:
+    def loss(_: Tensor, descriptors: Tensor, foreign: Tensor) -> Terms:
+        odds = family.detector(descriptors)
+        return {"detection": ops.mean(ops.binary_crossentropy(foreign, odds, from_logits=True))}
+
+    return [Turn([family.detector], loss)]
+
+
 def embedding(family: Family) -> list[Turn]:
     """Table 1c's secondary autoencoder."""
 

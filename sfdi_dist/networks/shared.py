@@ -25,7 +25,7 @@ def _whole(maps: Tensor, window: int) -> Tensor:
 
 
 def shared_encoder(channels: int, sizes: Autoencoder) -> keras.Model:
-    """(n, y, x, channel) -> (n, (y − 27) // 4, (x − 27) // 4, latent)."""
+    """(n, y, x, channel) -> codes, and the fine texture's features, both (n, (y − 27) // 4, (x − 27) // 4, ...)."""
     inputs = keras.Input((None, None, channels))
     coarse = layers.AveragePooling2D(3, STRIDE)(inputs)  # 8
     convolution = partial(layers.Conv2D, kernel_size=3, activation="relu", kernel_initializer="he_normal")
@@ -38,11 +38,9 @@ def shared_encoder(channels: int, sizes: Autoencoder) -> keras.Model:
 
     # Both the whole window and its middle, so that a boundary in the window need not blur the call. The maximum
     # keeps a single telling feature, such as a cyst, from being averaged away.
-    texture = join(
-        [_whole(near, 6), _middle(near, 6), _whole(wide, 4), _middle(wide, 4), layers.MaxPooling2D(4, 1)(wide)]
-    )
+    pooled = [_whole(near, 6), _middle(near, 6), _whole(wide, 4), _middle(wide, 4), layers.MaxPooling2D(4, 1)(wide)]
     spectrum = join([_whole(coarse, 8), _middle(coarse, 8)])
     # In logs, how strong a texture is and what kind it is come apart.
-    features = join([0.5 * ops.log(texture + 0.05), spectrum])
-    hidden = skip_perceptron(features, sizes.layers, sizes.units, skips=sizes.skips)
-    return keras.Model(inputs, layers.Dense(sizes.latent)(join([hidden, spectrum])))
+    texture = 0.5 * ops.log(join(pooled) + 0.05)
+    hidden = skip_perceptron(join([texture, spectrum]), sizes.layers, sizes.units, skips=sizes.skips)
+    return keras.Model(inputs, [layers.Dense(sizes.latent)(join([hidden, spectrum])), texture[..., : near.shape[-1]]])

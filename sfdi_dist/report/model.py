@@ -38,7 +38,7 @@ def _drawn_from(pool: Pool, count: int, rng: np.random.Generator) -> tuple[np.nd
 def model_figures(model: Model, training: Pool, validation: Pool) -> Iterator[tuple[str, bytes]]:
     """(name, JPEG) of each figure that the model's stages allow."""
     card, family, rng = model.card, model.family, np.random.default_rng(0)
-    stages = {stage.split("-")[0]: stage for stage in card.weights if stage != "familiarity"}
+    stages = {stage.split("-")[0]: stage for stage in card.weights}
     yield "curves", figures.curves({kind: card.read_curves(model.folder, stage) for kind, stage in stages.items()})
     if family.is_shared and "texture" not in stages:
         return

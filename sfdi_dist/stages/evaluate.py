@@ -18,7 +18,7 @@ from sfdi_dist.stages.train import worker_needs
 from sfdi_dist.storage import files
 from sfdi_dist.storage.formats import FORMAT_VERSION
 from sfdi_dist.training.folds import CLASSICAL, run_fold
-from sfdi_dist.training.plan import Group, Plan, classes_by_patient, ingested
+from sfdi_dist.training.plan import Group, Plan, classes_by_patient, ingested, patch_labels
 
 WRITES = "evaluation.json", "folds", "figures"
 
@@ -41,13 +41,13 @@ def _scores(paths: list[str], tests: list[list[Group]], plan: Plan) -> dict[str,
     folds, groups = [files.read_arrays(path) for path in paths], [group for test in tests for group in test]
     rows = [group.rows for group in groups]
     predictions = Predictions(
-        labels=np.repeat([group.label for group in groups], rows),
+        labels=patch_labels(groups),
         probabilities=np.concatenate([fold["probabilities"] for fold in folds]),
         thresholds=np.concatenate([np.full(len(fold["probabilities"]), fold["threshold"]) for fold in folds]),
         patients=np.repeat([group.patient for group in groups], rows),
         samples=np.repeat([group.sample for group in groups], rows),
     )
-    given = (plan.provenance.classes, np.isin(plan.provenance.classes, plan.provenance.malignant), plan.settings.seed)
+    given = plan.provenance.classes, np.isin(plan.provenance.classes, plan.provenance.malignant), plan.settings.seed
     return {
         "patches": predictions.scores(*given),
         "regions": predictions.by_region().scores(*given),

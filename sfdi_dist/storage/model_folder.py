@@ -39,14 +39,15 @@ class ModelCard(Stored):
     """Divides the logits. It is fitted on the validation patients, with equal class priors."""
     threshold: float = 0.5
     """Gives 95% sensitivity on the validation patients."""
-    unfamiliar_from: float = 0
+    unfamiliar_from: list[float] = [0, 0]
+    """For each of the two scores of strangeness."""
     scores: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     @property
     def fingerprint(self) -> str:
         """Of all that shapes a margin map. Training further stages leaves it as it is."""
         weights = [self.weights.get(stage) for stage in ("autoencoder", "classifier", "familiarity")]
-        calibration = [f"{value:.4g}" for value in (self.temperature, self.threshold, self.unfamiliar_from)]
+        calibration = [f"{value:.4g}" for value in (self.temperature, self.threshold, *self.unfamiliar_from)]
         return files.fingerprint(weights, calibration, self.provenance, self.settings.maps.stride)
 
     @property

@@ -1,5 +1,6 @@
 """Batches that mimic other patients, other calibrations, and the boundaries that labels keep clear of."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sfdi_dist.settings import PATCH, Augmentation
 from sfdi_dist.training.pool import Pool
 
 TURNS_ONLY = Augmentation(gain=0, channel_gain=0, contrast=0, zoom=0, straddle=0)
-_MIDDLE = PATCH // 2
+_MIDDLE, _BATCH = PATCH // 2, 128
 _WARPED_SHARE = 0.5  # not all, as interpolation softens the finest detail
 _BACKDROP_SHARE, _SPOT_SHARE = 0.25, 0.1  # of the boundaries; the rest are with other tissue
 
@@ -45,7 +46,7 @@ def _compose(
     pixels, channels = PATCH * PATCH, np.uint64(out.shape[-1])
     corners, downs, acrosses = np.empty(pixels, np.uint32), np.empty(pixels, f32), np.empty(pixels, f32)
     inside, patch = np.empty(pixels, np.bool_), np.empty(out[0].size, f32)
-    ys, xs = ((np.arange(pixels) // PATCH - _MIDDLE).astype(f32), (np.arange(pixels) % PATCH - _MIDDLE).astype(f32))
+    ys, xs = (np.arange(pixels) // PATCH - _MIDDLE).astype(f32), (np.arange(pixels) % PATCH - _MIDDLE).astype(f32)
     for example in range(out.shape[0]):
         centre_y, centre_x, radius = discs[example]
         target = out[example].reshape(-1)
@@ -103,3 +104,12 @@ def augmented_batch(
     out = aligned_empty((count, PATCH, PATCH, channels))
     _compose(pool.patches, places, _warps(strength, rng, (count, 2)), f32(factors), f32(shifts), f32(discs), out)
     return out, labels
+
+
+def encoded_batches(
+    encode: Callable[[np.ndarray], np.ndarray], pool: Pool, strength: Augmentation, rng: np.random.Generator, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`encode` of about `count` augmented patches, and their labels."""
+    batches = (augmented_batch(pool, strength, rng, _BATCH) for _ in range(-(-count // _BATCH)))
+    codes, labels = zip(*((encode(patches), labels) for patches, labels in batches), strict=True)
+    return np.concatenate(codes), np.concatenate(labels)

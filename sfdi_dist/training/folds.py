@@ -8,7 +8,7 @@ import numpy as np
 
 from sfdi_dist.evaluation.metrics import sensitive_threshold
 from sfdi_dist.storage.shards import read_row_group
-from sfdi_dist.training.plan import Group, Plan
+from sfdi_dist.training.plan import Group, Plan, patch_labels
 
 CLASSICAL = "classical-logistic", "classical-trees"
 Predict = Callable[[np.ndarray], np.ndarray]
@@ -16,10 +16,6 @@ Predict = Callable[[np.ndarray], np.ndarray]
 
 def _over(groups: Sequence[Group], function: Predict) -> np.ndarray:
     return np.concatenate([function(read_row_group(group.path, group.position)[0]) for group in groups])
-
-
-def _labels(groups: Sequence[Group]) -> np.ndarray:
-    return np.repeat([group.label for group in groups], [group.rows for group in groups])
 
 
 def _network(plan: Plan, folder: str) -> tuple[Predict, float]:
@@ -44,13 +40,13 @@ def _classical(plan: Plan, name: str) -> tuple[Predict, float]:
         return classical_features(patches, len(provenance.instrument.frequencies_per_mm))
 
     classifier = classical_classifiers(plan.settings.seed)[name.removeprefix("classical-")]
-    classifier.fit(_over(training, features), _labels(training))
+    classifier.fit(_over(training, features), patch_labels(training))
 
     def predict(patches: np.ndarray) -> np.ndarray:
         return classifier.predict_proba(features(patches)) @ np.eye(len(provenance.classes))[classifier.classes_]
 
     malignant = np.isin(provenance.classes, provenance.malignant)
-    return predict, sensitive_threshold(_labels(validation), _over(validation, predict), malignant)
+    return predict, sensitive_threshold(patch_labels(validation), _over(validation, predict), malignant)
 
 
 def run_fold(plan: Plan, test: Sequence[Group], classical: str | None) -> dict[str, np.ndarray]:

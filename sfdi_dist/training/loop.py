@@ -53,9 +53,7 @@ def _optimiser(turn: Turn, schedule: Schedule) -> keras.optimizers.Optimizer:
     return optimiser
 
 
-def compile_step(
-    turns: list[Turn], schedule: Schedule, strategy: Any, *, xla: bool = False
-) -> tuple[Callable[..., Any], list[Any]]:
+def compile_step(turns: list[Turn], schedule: Schedule, strategy: Any) -> tuple[Callable[..., Any], list[Any]]:
     """A function from (seed, *batch) to the loss terms, and every variable that it changes."""
     with strategy.scope():
         optimisers = [_optimiser(turn, schedule) for turn in turns]
@@ -77,7 +75,7 @@ def compile_step(
 
     state = [variable for turn in turns for network in turn.networks for variable in network.weights]
     state += [variable for optimiser in optimisers for variable in optimiser.variables]
-    return tf.function(step, autograph=False, jit_compile=xla), state
+    return tf.function(step, autograph=False), state
 
 
 def fit(
@@ -90,7 +88,6 @@ def fit(
     seed: int,
     checkpoint_every: int,
     mirrored: bool = True,
-    xla: bool = False,
 ) -> Arrays:
     """Train, from the checkpoint of this name if there is one. Returns each loss term's curve, as (step, value) rows.
 
@@ -98,11 +95,11 @@ def fit(
     """
     alone = not mirrored or team.size == 1
     strategy = tf.distribute.get_strategy() if alone else team.strategy
-    step, state = compile_step(turns, schedule, strategy, xla=xla and alone)
+    step, state = compile_step(turns, schedule, strategy)
     stage, own_name = name.split("-")[0], name if mirrored else f"{name}-{team.rank}-of-{team.size}"
     done, curves = 0, dict[str, list[Any]]()
     if saved := team.restore(own_name):
-        done, curves = (int(saved["step"]), {key: list(saved[key]) for key in saved if key.startswith("curve.")})
+        done, curves = int(saved["step"]), {key: list(saved[key]) for key in saved if key.startswith("curve.")}
         for index, variable in enumerate(state):
             variable.assign(saved[f"state.{index}"])
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.evaluation.splits import hold_out
 from sfdi_dist.settings import Settings
@@ -49,6 +51,10 @@ def ingested(record: RunRecord, out: str) -> tuple[Provenance, list[Group]]:
     return record.provenance, groups
 
 
+def patch_labels(groups: Sequence[Group]) -> np.ndarray:
+    return np.repeat([group.label for group in groups], [group.rows for group in groups])
+
+
 def classes_by_patient(groups: Iterable[Group]) -> dict[str, set[int]]:
     found: dict[str, set[int]] = {}
     for group in groups:
@@ -83,7 +89,7 @@ class Plan:
         """The weights' file for each stage that this preset has, in order. A name changes with all that shapes them."""
         s = self.settings
         shared, synthetic = s.autoencoder.kind == "shared", s.training.synthetic_share
-        data = ([(g.sample, g.position, g.label, g.fingerprint) for g in self.groups], self.split, s.training.pool_mb)
+        data = [(g.sample, g.position, g.label, g.fingerprint) for g in self.groups], self.split, s.training.pool_mb
         encoder = fingerprint(
             data, s.seed, s.autoencoder, s.augmentation, shared and (s.classifier.layers, s.classifier.units)
         )
@@ -95,7 +101,8 @@ class Plan:
             parts["classifier"] = fingerprint(encoder, s.classifier, synthetic and (synthetic, s.gan, s.texture))
         if s.autoencoder.latent != 2:
             parts["embedding"] = fingerprint(encoder, s.embedding)
-        parts |= {"properties": fingerprint(self.provenance.problem, s.seed, s.properties), "familiarity": encoder}
+        parts["properties"] = fingerprint(self.provenance.problem, s.seed, s.properties)
+        parts["familiarity"] = fingerprint(encoder, s.familiarity)
         return {stage: f"{stage}-{digest}.npz" for stage, digest in parts.items()}
 
     def wanted(self) -> list[str]:

@@ -65,7 +65,7 @@ class Pool:
         for slot, group in enumerate(self.slots):
             self._load(slot, group)
         self._index()
-        self._overall, self._labels_overall = (balanced_chances(groups), np.array([group.label for group in groups]))
+        self._overall, self._labels_overall = balanced_chances(groups), np.array([group.label for group in groups])
         self._drawn = 0
 
     def _load(self, slot: int, group: Group) -> None:
@@ -79,7 +79,7 @@ class Pool:
         self._rows, self._labels = np.array([(group.rows, group.label) for group in self.slots], np.int32).T
         _, patient, counts = np.unique([group.patient for group in self.slots], return_inverse=True, return_counts=True)
         self._by_patient = np.argsort(patient, kind="stable")
-        self._first_of_patient, self._count_of_patient = ((np.cumsum(counts) - counts)[patient], counts[patient])
+        self._first_of_patient, self._count_of_patient = (np.cumsum(counts) - counts)[patient], counts[patient]
 
     def stream(self, drawn: int, rng: np.random.Generator) -> None:
         """Where the shards do not all fit, replace slots at the pace at which patches are drawn."""

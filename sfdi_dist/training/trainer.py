@@ -17,12 +17,14 @@ from sfdi_dist.settings import PATCH, Augmentation, Schedule
 from sfdi_dist.storage import files
 from sfdi_dist.storage.model_folder import ModelCard
 from sfdi_dist.training import calibration
-from sfdi_dist.training.augmentation import TURNS_ONLY, augmented_batch
+from sfdi_dist.training.augmentation import TURNS_ONLY, augmented_batch, encoded_batches
+from sfdi_dist.training.familiarity import class_gaussians, retextured
 from sfdi_dist.training.loop import Arrays, Batches, Team, fit
 from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.pool import Pool, measure_normalisation
 
 _SYNTHETIC_PER_CLASS = 1024
+_REUSE = 20  # examples that the detector is shown, for each real patch that is encoded
 
 
 def _precision(wanted: bool | None) -> str:
@@ -110,7 +112,7 @@ class Trainer:
 
     @cached_property
     def validation(self) -> Pool:
-        groups, rng = (self.plan.groups_of(self.plan.split.validation), np.random.default_rng(self.settings.seed))
+        groups, rng = self.plan.groups_of(self.plan.split.validation), np.random.default_rng(self.settings.seed)
         return Pool(groups, self.standardiser, self.settings.training.pool_mb / 2, rng)
 
     def model(self) -> Model:
@@ -125,16 +127,11 @@ class Trainer:
         )
 
     def _mirrored(
-        self,
-        stage: str,
-        objective: Callable[[Family], list[Turn]],
-        batches: Batches,
-        schedule: Schedule,
-        **options: Any,
+        self, stage: str, objective: Callable[[Family], list[Turn]], batches: Batches, schedule: Schedule
     ) -> dict[str, Arrays]:
         with self.team.strategy.scope():
             turns = objective(self.family)
-        curves = self._fit(stage, turns, batches, schedule, **options)
+        curves = self._fit(stage, turns, batches, schedule)
         # An untrained classifier must not be stored as if it were one.
         names = [
             n for n in STAGE_NETWORKS[stage] if n != "classifier" or stage == "classifier" or self.family.is_shared
@@ -184,9 +181,9 @@ class Trainer:
     def _classifier(self) -> dict[str, Arrays]:
         """On the frozen latent. Synthetic patches come from this run's own GANs, which saw no held-out patient."""
         codes, labels, chances = self.codes
-        rng, strength = (np.random.default_rng([self.settings.seed, self.team.rank]), self.settings.augmentation)
+        rng, strength = np.random.default_rng([self.settings.seed, self.team.rank]), self.settings.augmentation
         if strength != TURNS_ONLY:
-            codes, labels = calibration.encoded_batches(self.family, self.pool, strength, rng, 2 * len(codes))
+            codes, labels = encoded_batches(self.family.encode, self.pool, strength, rng, 2 * len(codes))
             chances = np.full(len(codes), 1 / len(codes))
         if share := self.settings.training.synthetic_share:
             model, trained = Model(self.card(), self.folder, self.family), self.plan.trained_classes
@@ -224,9 +221,16 @@ class Trainer:
         return {"properties": curves | weights_of({"properties": network})}
 
     def _familiarity(self) -> dict[str, Arrays]:
-        return (
-            {"familiarity": calibration.familiarity(self.family, self.pool, self.plan)} if self.team.rank == 0 else {}
+        sizes, strength = self.settings.familiarity, self.settings.augmentation
+        rng, count = np.random.default_rng([self.settings.seed, self.team.rank]), sizes.steps * sizes.batch // _REUSE
+        real, labels = encoded_batches(self.family.describe, self.pool, strength, rng, count)
+        foreign, _ = encoded_batches(
+            lambda patches: self.family.describe(retextured(patches, rng)), self.pool, strength, rng, count // 2
         )
+        truth = np.repeat(np.float32([[0], [1]]), [len(real), len(foreign)], axis=0)
+        batches = _resampled((np.concatenate([real, foreign]), truth), np.ones(len(truth)))
+        detector = self._mirrored("familiarity", objectives.detector, batches, sizes)["familiarity"]
+        return {"familiarity": detector | class_gaussians(real, labels)}
 
 
 def _padded(patches: np.ndarray) -> np.ndarray:
