@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from sfdi_dist.errors import SfdiError
+from sfdi_dist.inference.context import centre_spectra, pooled_probabilities
 from sfdi_dist.inference.upsampling import upsample
 from sfdi_dist.kernels import f32
 from sfdi_dist.networks import gan, shared
@@ -23,6 +25,7 @@ from sfdi_dist.settings import PATCH
 from sfdi_dist.storage import files
 from sfdi_dist.storage.model_folder import ModelCard, Normalisation
 
+Windows = Callable[[np.ndarray], np.ndarray]  # standardised inputs -> a row for each window
 TILE = 384  # pixels on a side. It bounds the network's working memory, whatever the image's size
 _NEIGHBOURHOOD = 16  # pixels: the spread of the Gaussian over which strangeness is averaged
 
@@ -30,6 +33,12 @@ _NEIGHBOURHOOD = 16  # pixels: the spread of the Gaussian over which strangeness
 def standardiser_for(normalisation: Normalisation, instrument: Instrument) -> Standardiser:
     mean, spread = (np.array(values, np.float32) for values in (normalisation.mean, normalisation.spread))
     return Standardiser(mean, spread, instrument.lowest_channels, normalisation.darkest)
+
+
+def _spans(count: int, most: int) -> list[slice]:
+    """range(count) in nearly equal parts, none longer than `most`."""
+    parts = -(-count // most)
+    return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
 
 
 class Model:
@@ -57,13 +66,12 @@ class Model:
         return ops.softmax(self.family.classifier(codes) / self.card.temperature + untrained)
 
     @cached_property
-    def _classify(self) -> Callable[[np.ndarray], np.ndarray]:
-        """Standardised inputs -> a row of class probabilities for each window."""
+    def _classify(self) -> Windows:
         return compiled(lambda inputs: self._probabilities(self.family.codes(inputs)), self.family.encoder.input_shape)
 
     @cached_property
-    def _assess(self) -> Callable[[np.ndarray], np.ndarray]:
-        """The same, followed by its strangeness."""
+    def _assess(self) -> Windows:
+        """Class probabilities, then strangeness."""
 
         def assess(inputs: Tensor) -> Tensor:
             descriptors = self.family.descriptors(inputs)
@@ -97,47 +105,49 @@ class Model:
     def _stride(self, wanted: int | None) -> int:
         return shared.STRIDE if self.family.is_shared else wanted or self.card.settings.maps.stride or shared.STRIDE
 
-    def _grid(self, function: Callable[..., np.ndarray], image: np.ndarray, stride: int, tile: int) -> np.ndarray:
-        """`function` of the patches around every `stride`-th pixel, as (layer, row, column)."""
+    def _grid(self, function: Windows, image: np.ndarray, stride: int, tile: int) -> tuple[np.ndarray, np.ndarray]:
+        """`function` of the patch around every `stride`-th pixel, and the spectrum there, both (layer, row, column)."""
         counts = [-(-(length - 1) // stride) + 1 for length in image.shape[1:]]
         # The image is mirrored at its edges, so that the outermost pixels have whole patches too.
         axes = [np.pad(np.arange(length), (PATCH // 2, PATCH // 2 + stride), "reflect") for length in image.shape[1:]]
-        downs, acrosses = (np.array_split(np.arange(count), min(count, -(-count * stride // tile))) for count in counts)
+        downs, acrosses = (_spans(count, max(1, tile // stride)) for count in counts)
+        spectra = np.empty((len(image), *counts), f32)
 
-        def block(*spans: np.ndarray) -> np.ndarray:
+        def block(*spans: slice) -> np.ndarray:
             pixels = (
-                axis[span[0] * stride : span[-1] * stride + PATCH] for axis, span in zip(axes, spans, strict=True)
+                axis[at.start * stride : (at.stop - 1) * stride + PATCH] for axis, at in zip(axes, spans, strict=True)
             )
             inputs = self.standardiser.window(image, *pixels)
+            centre_spectra(inputs, stride, centres := spectra[:, *spans])
             if self.family.is_shared:
                 rows = function(inputs[None])
             else:
                 windows = sliding_window_view(inputs, (PATCH, PATCH), axis=(0, 1))[::stride, ::stride]
                 rows = np.concatenate([in_batches(function, np.moveaxis(row, 1, -1)) for row in windows])
-            return rows.T.reshape(-1, *map(len, spans))
+            return rows.T.reshape(-1, *centres.shape[1:])
 
-        return np.block([[block(down, across) for across in acrosses] for down in downs])
+        return np.ascontiguousarray(np.block([[block(down, across) for across in acrosses] for down in downs])), spectra
 
-    def predict(self, cube: ArrayLike, *, stride: int | None = None, tile: int = TILE) -> np.ndarray:
+    def predict(
+        self, cube: ArrayLike, *, context: bool = True, stride: int | None = None, tile: int = TILE
+    ) -> np.ndarray:
         """Reflectance (wavelength, frequency, y, x) -> probabilities (class, y, x), under equal class priors.
 
-        Every `stride`-th pixel from the first has its own patch's probabilities; those between are interpolated.
+        The patch around every `stride`-th pixel from the first is classified, and the pixels between are interpolated.
+        With `context`, each patch's probabilities are first pooled with those of its neighbours that reflect alike.
         """
         image, stride = self._image(cube), self._stride(stride)
-        return upsample(self._grid(self._classify, image, stride, tile), stride, image.shape[1:])
+        grid, spectra = self._grid(self._classify, image, stride, tile)
+        return upsample(pooled_probabilities(grid, spectra, stride) if context else grid, stride, image.shape[1:])
 
     def assess(self, cube: ArrayLike, *, stride: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """What `predict` gives, and where the tissue is unlike anything in training, as bool (y, x)."""
         image, stride = self._image(cube), self._stride(stride)
-        probabilities, strangeness = np.split(self._grid(self._assess, image, stride, TILE), [-2])
-        centres = (
-            np.minimum(np.arange(n) * stride, end - 1)
-            for n, end in zip(strangeness.shape[1:], image.shape[1:], strict=True)
-        )
-        shown = self.standardiser.window(image, *centres).any(axis=-1)
+        grid, spectra = self._grid(self._assess, image, stride, TILE)
         # One window is too little to go by: boundaries and chance make some of any tissue's look strange.
-        excess = (strangeness - f32(self.card.unfamiliar_from)[:, None, None]) * shown
+        excess = (grid[-2:] - f32(self.card.unfamiliar_from)[:, None, None]) * (spectra[0] != 0)
         nearby = ndimage.gaussian_filter(excess, _NEIGHBOURHOOD / stride, axes=(1, 2)).max(axis=0, keepdims=True)
+        probabilities = pooled_probabilities(grid[:-2], spectra, stride)
         return upsample(probabilities, stride, image.shape[1:]), upsample(nearby, stride, image.shape[1:])[0] > 0
 
     def draw_codes(self, label: int, count: int, rng: np.random.Generator) -> np.ndarray:
