@@ -97,10 +97,12 @@ class Gan(Perceptron):
 
 
 class Augmentation(Strict):
-    gain: NonNegativeFloat = 1
+    gain: NonNegativeFloat = 0.5
     """Spread of a random shift of log R common to all channels, in channel standard deviations."""
-    channel_gain: NonNegativeFloat = 0.3
+    channel_gain: NonNegativeFloat = 0.2
     """The same for each channel on its own."""
+    patient_gain: NonNegativeFloat = 2
+    """Spread of a random shift of the spectrum, as a multiple of how one class's differs between patients."""
     contrast: NonNegativeFloat = 0.3
     """Spread of the log of a random factor on the texture's strength."""
     zoom: Annotated[float, Field(ge=0, le=0.5)] = 0.2
@@ -128,6 +130,8 @@ class Maps(Strict):
     """Average this many pixels each way before estimating properties."""
     stride: Annotated[int, Field(ge=1, le=64)] | None = None
     """Pixels between classified patches: by default the model's, and always 4 for the shared encoder."""
+    context: bool = True
+    """Pool each patch's probabilities with those of its neighbours that reflect alike."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Probability from which tissue counts as malignant. By default the model's."""
     margin_mm: NonNegativeFloat = 2

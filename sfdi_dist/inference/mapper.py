@@ -95,7 +95,7 @@ class Mapper:
         from sfdi_dist.margins.regions import measure_margins
 
         card, options, pixel_size_mm = self.model.card, self.settings.maps, setup.instrument().pixel_size_mm
-        probabilities, unfamiliar = self.model.assess(scan.cube, stride=options.stride)
+        probabilities, unfamiliar = self.model.assess(scan.cube, context=options.context, stride=options.stride)
         tissue = scan.tissue
         if tissue is None:
             glaring = (scan.flags & np.uint8(Quality.SATURATED)) != 0

@@ -140,14 +140,16 @@ class Model:
         grid, spectra = self._grid(self._classify, image, stride, tile)
         return upsample(pooled_probabilities(grid, spectra, stride) if context else grid, stride, image.shape[1:])
 
-    def assess(self, cube: ArrayLike, *, stride: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def assess(
+        self, cube: ArrayLike, *, context: bool = True, stride: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """What `predict` gives, and where the tissue is unlike anything in training, as bool (y, x)."""
         image, stride = self._image(cube), self._stride(stride)
         grid, spectra = self._grid(self._assess, image, stride, TILE)
         # One window is too little to go by: boundaries and chance make some of any tissue's look strange.
         excess = (grid[-2:] - f32(self.card.unfamiliar_from)[:, None, None]) * (spectra[0] != 0)
         nearby = ndimage.gaussian_filter(excess, _NEIGHBOURHOOD / stride, axes=(1, 2)).max(axis=0, keepdims=True)
-        probabilities = pooled_probabilities(grid[:-2], spectra, stride)
+        probabilities = pooled_probabilities(grid[:-2], spectra, stride) if context else grid[:-2]
         return upsample(probabilities, stride, image.shape[1:]), upsample(nearby, stride, image.shape[1:])[0] > 0
 
     def draw_codes(self, label: int, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -102,7 +102,7 @@ def _jitter(units: np.ndarray, weights: np.ndarray, cycles: float) -> np.ndarray
     if cycles * units.shape[-1] < 4:
         return np.zeros(len(units))
     lag = max(1, round(0.5 / cycles))  # half a period on, the same error turns the angle the other way
-    ahead, behind, weights = (units[..., lag:], units[..., :-lag], np.minimum(weights[..., lag:], weights[..., :-lag]))
+    ahead, behind, weights = units[..., lag:], units[..., :-lag], np.minimum(weights[..., lag:], weights[..., :-lag])
     steps = ahead * behind.conj()
     usual = np.angle((steps * weights).sum(axis=(1, 2), keepdims=True))
     shaking = np.abs((steps * np.exp(-1j * usual)).imag)

@@ -104,7 +104,7 @@ def write_block(
             outside = np.uint8(0) if (values[pixel] >= lowest) & (values[pixel] <= highest) else OUT_OF_RANGE
             flags[pixel] = flags[pixel] if flags[pixel] else outside
     stop = start + flags.size
-    mua, musp, log_ratio, log_musp, nan = (out[0, start:stop], out[1, start:stop], solved[0], solved[1], f32(np.nan))
+    mua, musp, log_ratio, log_musp, nan = out[0, start:stop], out[1, start:stop], solved[0], solved[1], f32(np.nan)
     for pixel in range(flags.size):
         mua[pixel] = nan if flags[pixel] else fast_exp(log_ratio[pixel] + log_musp[pixel])
     for pixel in range(flags.size):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sfdi_dist.errors import UsageError
 from sfdi_dist.optics.light import reflectance
 from sfdi_dist.simulation import Fault
 from sfdi_dist.simulation.specimen import Specimen
@@ -30,6 +31,9 @@ class VirtualInstrument:
     def _reflectance(self, mua: np.ndarray, musp: np.ndarray, gamma: np.ndarray) -> np.ndarray:
         """(wavelength, 1 + frequency, ...): unmodulated light first, which sets every frame's mean level."""
         rd = reflectance((0, *self.frequencies_per_mm), mua=mua, musp=musp, gamma=gamma, model=self.light_model)
+        if np.isnan(rd).any():
+            highest = max(self.frequencies_per_mm)
+            raise UsageError(f"The light model does not reach {highest:g} mm⁻¹ in tissue. Use lower --frequencies.")
         return rd.swapaxes(0, 1).astype(np.float32)
 
     def scan_phantom(self, rng: np.random.Generator, shape: tuple[int, ...], fault: Fault | None = None) -> np.ndarray:

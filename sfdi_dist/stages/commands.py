@@ -35,7 +35,8 @@ class Options:
         try:
             return resolve_settings(from_file, self.changes, *more)
         except ValidationError as error:
-            raise refuse(source or self.config or "The options", list(explained(error, Settings))) from error
+            given = [name for name in (source, self.config) if name] + ["the options"] * bool(self.changes)
+            raise refuse(" or ".join(given), list(explained(error, Settings))) from error
 
 
 def _mapper(model: str, options: Options) -> Mapper:

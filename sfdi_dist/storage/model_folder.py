@@ -39,7 +39,7 @@ class ModelCard(Stored):
     """Divides the logits. It is fitted on the validation patients, with equal class priors."""
     threshold: float = 0.5
     """Gives 95% sensitivity on the validation patients."""
-    unfamiliar_from: list[float] = [0, 0]
+    unfamiliar_from: tuple[float, float] = 0, 0
     """For each of the two scores of strangeness."""
     scores: dict[str, dict[str, Any]] = Field(default_factory=dict)
 

@@ -1,7 +1,7 @@
 """Reading a study file and its sample table."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,8 @@ def _exposures(text: str, unit: str, wavelengths: int) -> list[float]:
     if text.count(",") == 1 and not re.search(r"[\s;\[.]", text):
         if wavelengths == 2:
             raise ValueError("one number with a decimal comma, or two? Use a point, or a space")
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            raise ValueError("a decimal comma, or a thousands separator? Use a point, or leave it out")
         cells = [text]
     else:
         cells = re.split(r",?\s+|;\s*" if re.search(r"[\s;]", text) else ",", text.strip("[] "))
@@ -88,10 +90,19 @@ def load_study(path: str, *, model: str = "transport", guard: Guard = lambda pat
     except ValidationError as error:
         found = [text for text in explained(error, Study) if not (problems and text.startswith("samples"))]
         raise refuse(path, problems + found) from error
-    problems += study.contradictions()
+    problems += [*study.contradictions(), *_transposed_tables(fields, len(study.wavelengths_nm))]
     if problems := problems + _table_problems(study, model):
         raise refuse(path, problems)
     return study
+
+
+def _transposed_tables(fields: dict[str, Any], wavelengths: int) -> Iterator[str]:
+    """Validation flattens nested lists, after which a row for each frequency would pass for the right layout."""
+    for scan in (*fields.get("references", {}).values(), *fields["samples"]):
+        for key in ("reflectance", "exposure_ms") if isinstance(scan, dict) else ():
+            rows = scan.get(key)
+            if isinstance(rows, list) and len(rows) not in (0, 1, wavelengths) and isinstance(rows[0], list):
+                yield f"`{key}` has {len(rows)} rows. Give a row for each wavelength, with a value for each frequency."
 
 
 def _table_problems(study: Study, model: str) -> list[str]:

@@ -172,7 +172,7 @@ def measure(stack: np.ndarray, calibration: Calibration | None, setup: Setup, sa
     if calibration:
         cube, quality, problems = _calibrated(stack, calibration, setup, sample)
     else:
-        cube, quality = (np.require(stack, np.float32, ["C", "W"]), np.zeros((len(stack), *stack.shape[-2:]), np.uint8))
+        cube, quality = np.require(stack, np.float32, ["C", "W"]), np.zeros((len(stack), *stack.shape[-2:]), np.uint8)
     shape = cube.shape[-2:]
 
     def attempt(read: Callable[..., Any], *arguments: Any) -> Any:

@@ -37,12 +37,14 @@ def _positions(source: str, axis: str, found: set[float], setup: Setup) -> list[
     """The numbers in file names that stand for each place along an axis."""
     count = setup.counts[axis]
     declared = {"wavelength": setup.wavelengths_nm, "frequency": setup.frequencies_per_mm}.get(axis, ())
+    ordered = sorted(found)
+    counted = ordered in (list(range(len(found))), list(range(1, len(found) + 1)))
     for scale in (1, 10, 100, 1000):  # 0.15 is also written 015 or 150
         scaled = [round(value * scale, 6) for value in declared]
-        if declared and found >= set(scaled):
+        # Files that are counted 0, 1, 2, 3 must not pass for a choice among 0, 0.1, 0.2 and 0.3.
+        if declared and (found == set(scaled) if counted else found >= set(scaled)):
             return scaled
-    ordered = sorted(found)
-    if len(found) == count and (axis == "phase" or ordered in (list(range(count)), list(range(1, count + 1)))):
+    if len(found) == count and (axis == "phase" or counted):
         return ordered
     raise SfdiError(
         f"{source}: the file names give {axis} {', '.join(f'{value:g}' for value in ordered)}, but the study has "

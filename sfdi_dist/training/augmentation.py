@@ -9,7 +9,7 @@ from sfdi_dist.kernels import aligned_empty, f32, inline, kernel
 from sfdi_dist.settings import PATCH, Augmentation
 from sfdi_dist.training.pool import Pool
 
-TURNS_ONLY = Augmentation(gain=0, channel_gain=0, contrast=0, zoom=0, straddle=0)
+TURNS_ONLY = Augmentation(gain=0, channel_gain=0, patient_gain=0, contrast=0, zoom=0, straddle=0)
 _MIDDLE, _BATCH = PATCH // 2, 128
 _WARPED_SHARE = 0.5  # not all, as interpolation softens the finest detail
 _BACKDROP_SHARE, _SPOT_SHARE = 0.25, 0.1  # of the boundaries; the rest are with other tissue
@@ -91,7 +91,12 @@ def augmented_batch(
 
     factors = np.exp(rng.normal(0, strength.contrast, (count, 2)))
     gains = rng.normal(0, strength.gain, (count, 1, 1)) + rng.normal(0, strength.channel_gain, (count, 1, channels))
-    shifts = gains + (1 - factors[..., None]) * pool.levels[places[..., 0], places[..., 1]]
+    mixes = rng.normal(0, strength.patient_gain, (count, 1, len(pool.patient_differences)))
+    shifts = (
+        gains
+        + mixes @ pool.patient_differences
+        + (1 - factors[..., None]) * pool.levels[places[..., 0], places[..., 1]]
+    )
 
     kind = rng.random(count)
     spot = kind < _SPOT_SHARE

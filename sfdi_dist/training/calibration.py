@@ -23,12 +23,12 @@ def _temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(optimize.minimize_scalar(surprise, bounds=(0.7, 10), method="bounded").x)
 
 
-def _unfamiliar_from(model: Model, validation: Pool, count: int) -> list[float]:
+def _unfamiliar_from(model: Model, validation: Pool, count: int) -> tuple[float, ...]:
     # Labels keep clear of boundaries, but maps do not.
     borders = TURNS_ONLY.model_copy(update={"straddle": model.card.settings.augmentation.straddle})
     descriptors, _ = encoded_batches(model.family.describe, validation, borders, np.random.default_rng(0), count)
     usual, high = np.quantile(model.strangeness(descriptors), [0.5, _FAMILIAR_SHARE], axis=0)
-    return (high + (high - usual) * _NEW_PATIENTS / len(model.card.split.validation)).tolist()
+    return tuple((high + (high - usual) * _NEW_PATIENTS / len(model.card.split.validation)).tolist())
 
 
 def calibrated(model: Model, training: tuple[np.ndarray, np.ndarray], validation: Pool) -> ModelCard:

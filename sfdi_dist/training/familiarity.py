@@ -1,7 +1,7 @@
 """What a model learns in order to tell tissue that is unlike anything in training.
 
-Gaussians over each class's descriptors catch a foreign spectrum. They miss most foreign textures, which differ less than
-one patient does from another. So a detector also learns to tell real patches from the same with another texture.
+Gaussians over each class's descriptors catch a foreign spectrum. They miss most foreign textures, which differ less
+than one patient does from another. So a detector also learns to tell real patches from the same with another texture.
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """A bounded pool of patches, streamed from the shards and drawn evenly over classes and patients."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -67,6 +67,16 @@ class Pool:
         self._index()
         self._overall, self._labels_overall = balanced_chances(groups), np.array([group.label for group in groups])
         self._drawn = 0
+        self.patient_differences = self._patient_differences()
+
+    def _patient_differences(self) -> np.ndarray:
+        """Rows that, mixed by standard normal numbers, vary as one class's mean spectrum does between patients."""
+        levels = defaultdict[int, dict[str, list[np.ndarray]]](lambda: defaultdict(list))
+        for group, own in zip(self.slots, self.levels, strict=True):
+            levels[group.label][group.patient] += list(own[: group.rows])
+        means = [np.array([np.median(own, axis=0) for own in patients.values()]) for patients in levels.values()]
+        deviations = np.concatenate([own - own.mean(axis=0) for own in means])
+        return np.linalg.qr(deviations, mode="r") / max(1, len(deviations) - len(means)) ** 0.5
 
     def _load(self, slot: int, group: Group) -> None:
         inputs = self._standardiser.patches(read_row_group(group.path, group.position)[0])

@@ -227,7 +227,7 @@ class Trainer:
         foreign, _ = encoded_batches(
             lambda patches: self.family.describe(retextured(patches, rng)), self.pool, strength, rng, count // 2
         )
-        truth = np.repeat(np.float32([[0], [1]]), [len(real), len(foreign)], axis=0)
+        truth = np.repeat(np.array([[0], [1]], np.float32), [len(real), len(foreign)], axis=0)
         batches = _resampled((np.concatenate([real, foreign]), truth), np.ones(len(truth)))
         detector = self._mirrored("familiarity", objectives.detector, batches, sizes)["familiarity"]
         return {"familiarity": detector | class_gaussians(real, labels)}

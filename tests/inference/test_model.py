@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sfdi_dist as sfdi
+from sfdi_dist.inference.context import mean_over_alike, pooled_probabilities
 from sfdi_dist.inference.upsampling import upsample
 
 
@@ -14,7 +15,7 @@ def cube(run):
 
 
 def test_the_whole_image_and_its_patches_agree_at_the_grid_points(model, cube):
-    whole = model.predict(cube)
+    whole = model.predict(cube, context=False)
     points = [(y, x) for y in range(16, 141, 4) for x in range(16, 135, 4)]
     patches = np.stack(
         [np.moveaxis(cube[..., y - 15 : y + 16, x - 15 : x + 16].reshape(16, 31, 31), 0, -1) for y, x in points]
@@ -36,6 +37,37 @@ def test_probabilities_are_finite_up_to_the_edge_at_any_size(model, cube, shape)
     probabilities = model.predict(spoilt)
     assert (probabilities.shape, probabilities.dtype) == ((5, *shape), np.float32)
     np.testing.assert_allclose(probabilities.sum(axis=0), 1, atol=1e-5)
+
+
+def test_the_map_is_what_predict_gives_and_context_improves_it(model, run, cohort):
+    errors = {True: 0, False: 0}
+    for sample in (run / "samples").iterdir():
+        cube = tifffile.imread(sample / "reflectance.ome.tif")
+        np.testing.assert_allclose(model.predict(cube), tifffile.imread(sample / "probabilities.ome.tif"), atol=1e-5)
+        truth = tifffile.imread(cohort.parent / "truth" / sample.name / "classes.tif")
+        for context in errors:
+            errors[context] += np.sum((model.predict(cube, context=context).argmax(axis=0) + 1 != truth)[truth > 0])
+    assert errors[True] < 0.95 * errors[False]
+
+
+def test_context_removes_a_speck_but_keeps_an_edge_and_ignores_the_backdrop():
+    columns = np.broadcast_to(np.arange(30), (20, 30))
+    spectra = np.float32([np.select([columns < 10, columns < 20], [-2, 2], 0)] * 3)
+    second = np.where((columns >= 10) & (columns < 20), 0.9, 0.1)
+    noisy = second.copy()
+    noisy[5, 5], noisy[:, 20:] = 0.9, 0.001
+    pooled = pooled_probabilities(np.float32([1 - noisy, noisy, 0 * noisy]), spectra, 4)
+    np.testing.assert_allclose(pooled[1, :, :20], second[:, :20], atol=0.02)
+    assert not pooled[2].any()
+
+
+@given(st.integers(1, 12), st.integers(1, 12), st.integers(1, 30), st.integers(0, 99))
+def test_a_mean_over_alike_neighbours_is_symmetric_and_stays_within_its_values(rows, columns, stride, seed):
+    values, spectra = np.random.default_rng(seed).standard_normal((2, 3, rows, columns), np.float32)
+    mean = mean_over_alike(values, spectra, stride)
+    assert values.min() - 1e-5 <= mean.min() and mean.max() <= values.max() + 1e-5
+    turned = (np.ascontiguousarray(np.rot90(array, axes=(1, 2))) for array in (values, spectra))
+    np.testing.assert_allclose(mean_over_alike(*turned, stride), np.rot90(mean, axes=(1, 2)), atol=1e-5)
 
 
 def test_it_has_learnt_something_about_validation_patients(model):

@@ -7,6 +7,7 @@ from sfdi_dist.margins.outline import find_tissue
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.scan import read_scan
+from tests.helpers import sfdi
 
 
 def test_the_same_seed_gives_the_same_scan_whatever_the_cohorts_size():
@@ -29,6 +30,10 @@ def test_the_product_recovers_the_ground_truth(cohort, run):
         ratio = tifffile.imread(run / f"samples/sim0-002/{name}.ome.tif") / tifffile.imread(truth / f"{name}.tif")
         assert abs(np.nanmedian(ratio) - 1) < 0.03
         assert np.isfinite(ratio[:, classes > 0]).mean() > 0.95
+
+
+def test_frequencies_past_the_light_model_are_refused(tmp_path):
+    assert "does not reach 10" in sfdi("simulate", "--frequencies", "0,10", "--out", tmp_path, status=2)
 
 
 def test_mean_spectra_do_not_find_the_tumour():

@@ -240,6 +240,14 @@ def test_a_pattern_names_the_missing_frame(lab):
         lab.scan({"images": "s/{wavelength}_{frequency}_{phase}.png"})
 
 
+def test_counted_files_are_not_taken_for_frequencies(lab):
+    (lab.folder / "s").mkdir()
+    for index in np.ndindex(2, 6, 3):
+        picture(lab.folder / "s/{}_{}_{}.png".format(*index), np.zeros((8, 8), "u1"))
+    with pytest.raises(SfdiError, match="frequency 0, 1, 2, 3, 4, 5, but the study has"):
+        lab.scan({"images": "s/{wavelength}_{frequency}_{phase}.png"})
+
+
 def absurd_files(folder):
     side = 2_000_000
     with (folder / "a.npy").open("wb") as file:

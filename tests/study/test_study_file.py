@@ -61,6 +61,7 @@ def named(*names, key="sample"):
         ({"refractive_index": 1.7}, "covers n from 1.33 to 1.5"),
         ({"sample": {"exposure_ms": 5}}, "for both the sample and its reference"),
         ({"sample": {"exposure_ms": [1, 2, 3]}}, "3 values of `exposure_ms`"),
+        ({"frequencies_per_mm": [0, 0.1, 0.2], "sample": {"exposure_ms": [[1, 2]] * 3}}, "`exposure_ms` has 3 rows"),
         ({"sample": {"reference": "other"}}, "Name one of the study's: phantom"),
         ({"sample": {"reflectance": "c.npy"}}, "either `images` or `reflectance`"),
         ({"sample": {"images": "https://example.org/a.tif"}}, "only local and s3://"),

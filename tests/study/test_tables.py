@@ -95,6 +95,12 @@ def test_sample_tables_as_people_save_them(lab, text):
     assert described(load_study(lab.study(reference={"exposure_ms": 1}, samples="samples.csv"))) == EXPECTED
 
 
+def test_an_exposure_that_may_have_a_thousands_separator_is_refused(lab):
+    (lab.folder / "samples.csv").write_text('sample,images,exposure_ms\na,a.tif,"1,200"\n')
+    with pytest.raises(UsageError, match="line 2: exposure_ms is '1,200'"):
+        load_study(lab.study(reference={"exposure_ms": 1}, samples="samples.csv"))
+
+
 def test_excel_workbooks(lab):
     for name, rows in {
         "samples": [

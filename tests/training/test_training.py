@@ -3,6 +3,7 @@ from collections import Counter
 import keras
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 from sfdi_dist import SfdiError
 from sfdi_dist.networks import objectives
@@ -10,6 +11,7 @@ from sfdi_dist.networks.blocks import perceptron
 from sfdi_dist.settings import Augmentation, Schedule, resolve_settings
 from sfdi_dist.storage.record import RunRecord
 from sfdi_dist.training.augmentation import TURNS_ONLY, augmented_batch
+from sfdi_dist.training.familiarity import retextured
 from sfdi_dist.training.loop import Team, fit
 from sfdi_dist.training.plan import Plan, ingested
 from sfdi_dist.training.pool import Pool
@@ -55,6 +57,17 @@ def test_augmentation_keeps_the_labelled_pixel_at_the_centre(shards, model, stra
     only_turned = (np.sort(patches.reshape(64, -1)) == np.sort(originals.reshape(64, -1))).all(axis=1)
     assert only_turned.all() if not straddle else only_turned.mean() < 0.2
     assert np.isfinite(augmented_batch(pool, Augmentation(zoom=0.5), np.random.default_rng(1), 256)[0]).all()
+
+
+def test_retexturing_changes_the_texture_but_not_the_level_or_the_voids():
+    rng = np.random.default_rng(0)
+    patches = 2 + gaussian_filter(rng.standard_normal((64, 31, 31, 2), np.float32), (0, 1, 1, 0))
+    foreign = retextured(patches, rng)
+    np.testing.assert_allclose(foreign.mean(axis=(1, 2)), patches.mean(axis=(1, 2)), atol=1e-4)
+    assert foreign.dtype == np.float32 and foreign.std() == pytest.approx(patches.std(), rel=0.15)
+    assert np.std(foreign - patches) > 0.4 * patches.std()
+    patches[:, :9] = 0
+    np.testing.assert_array_equal(retextured(patches, rng) == 0, patches == 0)
 
 
 class Recorder(Team):
