@@ -154,7 +154,7 @@ class Settings(Strict):
     maps: Maps = Maps()
     training: Training = Training()
     augmentation: Augmentation = Augmentation()
-    autoencoder: Autoencoder = Autoencoder(steps=9000, batch=64, learning_rate=3e-3, layers=2, units=64)
+    autoencoder: Autoencoder = Autoencoder(steps=7000, batch=64, learning_rate=3e-3, layers=2, units=64)
     classifier: Perceptron = Perceptron(steps=600, batch=128, learning_rate=1e-3, layers=1, units=64)
     texture: Schedule = Schedule(steps=800, batch=32, learning_rate=5e-3)
     gan: Gan = Gan(steps=2000, batch=64, learning_rate=1e-3, layers=2, units=64)

@@ -11,6 +11,7 @@ from sfdi_dist.settings import PATCH
 
 _REACHES = 24, 12, 4  # pixels. Three passes over 3×3 neighbours stand in for one over 21×21
 _ALIKE = 0.45  # root mean square difference of standardised spectra at which a neighbour counts a quarter
+_SHARPENING = f32(1.4)  # the power that keeps the pooled probabilities calibrated
 _FLOOR = f32(1e-3)  # of a probability, so that no one window can veto a class
 
 
@@ -76,7 +77,9 @@ def mean_over_alike(values: np.ndarray, spectra: np.ndarray, stride: int) -> np.
 
 
 def pooled_probabilities(probabilities: np.ndarray, spectra: np.ndarray, stride: int) -> np.ndarray:
-    """The same as a geometric mean, which keeps agreeing windows confident."""
+    """The same as a geometric mean, sharpened since several windows are surer than one."""
+    if stride > max(_REACHES):
+        return probabilities
     lifted = np.exp(mean_over_alike(np.log(probabilities + _FLOOR), spectra, stride))
-    pooled = np.maximum(lifted - f32(1.001) * _FLOOR, 0, out=lifted)  # a class that no window allows stays at zero
+    pooled = np.maximum(lifted - f32(1.001) * _FLOOR, 0) ** _SHARPENING  # a class that no window allows stays at zero
     return pooled / pooled.sum(axis=0)

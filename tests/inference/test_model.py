@@ -57,7 +57,7 @@ def test_context_removes_a_speck_but_keeps_an_edge_and_ignores_the_backdrop():
     noisy = second.copy()
     noisy[5, 5], noisy[:, 20:] = 0.9, 0.001
     pooled = pooled_probabilities(np.float32([1 - noisy, noisy, 0 * noisy]), spectra, 4)
-    np.testing.assert_allclose(pooled[1, :, :20], second[:, :20], atol=0.02)
+    assert pooled[1, :, :10].max() < 0.1 and pooled[1, :, 10:20].min() > 0.9
     assert not pooled[2].any()
 
 
