@@ -155,7 +155,7 @@ class Model:
     def draw_codes(self, label: int, count: int, rng: np.random.Generator) -> np.ndarray:
         arrays = self._stage(f"gan-{label}")
         generator = set_weights(gan.generators(1, arrays["mean"].size, self.card.settings.gan), "generator", arrays)
-        noise = rng.standard_normal((1, count, generator.input_shape[-1]), np.float32)
+        noise = gan.generator_noise(arrays, self.card.settings.gan, count, rng)[None]
         return np.asarray(generator(noise))[0] @ arrays["root"] + arrays["mean"]
 
     def decode(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -14,7 +14,7 @@ from keras import ops
 from sfdi_dist.networks import losses, paper
 from sfdi_dist.networks.blocks import Tensor
 from sfdi_dist.networks.family import Family
-from sfdi_dist.networks.texture import channel_statistics, texture_statistics
+from sfdi_dist.networks.texture import channel_statistics, texture_statistics, typical_spectrum
 
 Terms = dict[str, Tensor]
 
@@ -26,6 +26,7 @@ class Turn:
     networks: list[keras.Model]
     loss: Callable[..., Terms]
     momentum: float = 0.9
+    pace: float = 1  # its share of the learning rate
 
 
 def _normal_like(tensor: Tensor, seed: Tensor) -> Tensor:
@@ -49,8 +50,8 @@ def shared_autoencoder(family: Family) -> list[Turn]:
 
 
 def texture(family: Family) -> list[Turn]:
-    """Draw patches that have the real ones' statistics, and that the frozen encoder gives the same codes."""
-    family.encoder.trainable = False
+    """Draw patches that have the real ones' statistics, and that the frozen networks give the same codes and class."""
+    family.encoder.trainable, classifier = False, family.classifier
 
     def loss(seed: Tensor, patches: Tensor, _: Tensor) -> Terms:
         codes, count = ops.stop_gradient(family.codes(patches)), ops.shape(patches)[0]
@@ -58,11 +59,13 @@ def texture(family: Family) -> list[Turn]:
         drawn = family.texture(
             [codes, *(tf.random.stateless_normal((count, *shape), seed=seed + k) for k, shape in shapes)]
         )
+        redrawn, likely = family.codes(drawn), ops.softmax(classifier(codes))
         return {
-            "spectrum": 10 * losses.squared_error(ops.mean(patches, axis=(1, 2)), ops.mean(drawn, axis=(1, 2))),
+            "spectrum": 25 * losses.squared_error(typical_spectrum(patches), typical_spectrum(drawn)),
             "texture": 4 * losses.squared_error(texture_statistics(patches), texture_statistics(drawn)),
             "channels": 4 * losses.squared_error(channel_statistics(patches), channel_statistics(drawn)),
-            "features": losses.squared_error(codes, family.codes(drawn)),
+            "features": 1.5 * losses.squared_error(codes, redrawn),
+            "class": ops.mean(ops.categorical_crossentropy(likely, classifier(redrawn), from_logits=True)),
         }
 
     return [Turn([family.texture], loss)]
@@ -142,20 +145,20 @@ def embedding(family: Family) -> list[Turn]:
 
 
 def gans(generators: keras.Model, discriminators: keras.Model) -> list[Turn]:
-    classes, _, width = generators.input_shape
-    pairs = classes * discriminators.output_shape[1]
+    pairs = generators.input_shape[0] * discriminators.output_shape[1]
 
-    def drawn(seed: Tensor, codes: Tensor) -> Tensor:
-        return generators(tf.random.stateless_normal((classes, ops.shape(codes)[1], width), seed=seed))
-
-    def discriminator_loss(seed: Tensor, codes: Tensor) -> Terms:
-        both = discriminators(ops.concatenate([codes, ops.stop_gradient(drawn(seed, codes))], axis=1))
+    def discriminator_loss(_: Tensor, codes: Tensor, noise: Tensor) -> Terms:
+        both = discriminators(ops.concatenate([codes, ops.stop_gradient(generators(noise))], axis=1))
         return {"discriminators": losses.discriminator_loss(*ops.split(both, 2, axis=2)) / pairs}
 
-    def generator_loss(seed: Tensor, codes: Tensor) -> Terms:
-        return {"generator": losses.generator_loss(discriminators(drawn(seed + 1, codes))) / pairs}
+    def generator_loss(_: Tensor, __: Tensor, noise: Tensor) -> Terms:
+        return {"generator": losses.generator_loss(discriminators(generators(noise))) / pairs}
 
-    return [Turn([discriminators], discriminator_loss, momentum=0.5), Turn([generators], generator_loss, momentum=0.5)]
+    # A generator that keeps pace with its discriminators drifts, and shrinks towards the densest codes.
+    return [
+        Turn([discriminators], discriminator_loss, momentum=0.5),
+        Turn([generators], generator_loss, momentum=0.5, pace=0.1),
+    ]
 
 
 def properties(network: keras.Model) -> list[Turn]:

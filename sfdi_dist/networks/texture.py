@@ -33,6 +33,16 @@ def texture_statistics(patches: Tensor) -> Tensor:
 TEXTURE_STATISTICS = len(_LAGS) + 1
 
 
+def typical_spectrum(patches: Tensor) -> Tensor:
+    """(n, channel): close to the median of the pixels with tissue, so that a neighbouring tissue does not tint it."""
+    pixels = patches[:, ::2, ::2]
+    weights = shown = ops.cast(ops.any(pixels != 0, axis=-1, keepdims=True), pixels.dtype)
+    for _ in range(4):
+        level = ops.sum(weights * pixels, (1, 2), keepdims=True) / (ops.sum(weights, (1, 2), keepdims=True) + 1e-6)
+        weights = ops.stop_gradient(shown / (ops.abs(pixels - level) + 0.03))
+    return level[:, 0, 0]
+
+
 def channel_statistics(patches: Tensor) -> Tensor:
     """(n, statistic): each channel's spread, roughness, and correlation with the mean of all."""
     centred = patches - ops.mean(patches, axis=(1, 2), keepdims=True)

@@ -40,13 +40,9 @@ class Team:
 
 
 def _optimiser(turn: Turn, schedule: Schedule) -> keras.optimizers.Optimizer:
-    warmup = schedule.steps // 20
+    warmup, peak = schedule.steps // 20, turn.pace * schedule.learning_rate
     rate = keras.optimizers.schedules.CosineDecay(
-        schedule.learning_rate / 10,
-        schedule.steps - warmup,
-        0.01,
-        warmup_target=schedule.learning_rate,
-        warmup_steps=warmup or 1,
+        peak / 10, schedule.steps - warmup, 0.01, warmup_target=peak, warmup_steps=warmup or 1
     )
     optimiser = keras.optimizers.Adam(rate, beta_1=turn.momentum, beta_2=0.99)
     optimiser.build([variable for network in turn.networks for variable in network.trainable_variables])

@@ -23,7 +23,7 @@ from sfdi_dist.training.loop import Arrays, Batches, Team, fit
 from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.pool import Pool, measure_normalisation
 
-_SYNTHETIC_PER_CLASS = 1024
+_SYNTHETIC_PER_CLASS, _MIXTURE_SAMPLE = 1024, 10_000
 _REUSE = 20  # examples that the detector is shown, for each real patch that is encoded
 
 
@@ -163,19 +163,22 @@ class Trainer:
         fits, draws = [], []
         for label in own or trained[:1]:
             real, weights = codes[labels == label], chances[labels == label]
-            fits.append(gan.gaussian_fit(real, weights))
-            draws.append(_resampled(((real - fits[-1][0]) @ np.linalg.inv(fits[-1][1]),), weights))
+            mean, root = gan.gaussian_fit(real, weights)
+            draws.append(_resampled(((real - mean) @ np.linalg.inv(root),), weights))
+            (sample,) = draws[-1](np.random.default_rng(self.settings.seed), min(4 * len(real), _MIXTURE_SAMPLE))
+            fits.append({"mean": mean, "root": root} | gan.fit_mixture(sample, len(real), self.settings.seed))
         generators = gan.generators(len(fits), codes.shape[1], sizes)
         turns = objectives.gans(generators, gan.discriminators(len(fits), codes.shape[1], sizes))
 
         def batches(rng: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
-            return (np.stack([draw(rng, count)[0] for draw in draws]),)
+            noise = [gan.generator_noise(mixture, sizes, count, rng) for mixture in fits]
+            return np.stack([draw(rng, count)[0] for draw in draws]), np.stack(noise)
 
         curves = self._fit(f"gan-{trained[0]}", turns, batches, sizes, mirrored=False)
         stacked = weights_of({"generator": generators})
         return {
-            f"gan-{label}": curves | {"mean": mean, "root": root} | {key: w[k : k + 1] for key, w in stacked.items()}
-            for k, (label, (mean, root)) in enumerate(zip(own, fits, strict=False))
+            f"gan-{label}": curves | fits[k] | {key: weight[k : k + 1] for key, weight in stacked.items()}
+            for k, label in enumerate(own)
         }
 
     def _classifier(self) -> dict[str, Arrays]:

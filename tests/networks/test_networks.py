@@ -83,11 +83,12 @@ def test_stacked_discriminators_are_independent():
 
 def test_gans_learn_two_clusters_that_a_gaussian_cannot():
     keras.utils.set_random_seed(0)
-    sizes = resolve_settings({"gan": {"steps": 700, "units": 32, "noise": 4, "learning_rate": 0.004}}).gan
+    sizes = resolve_settings({"gan": {"steps": 1200, "units": 32, "noise": 4, "learning_rate": 0.02}}).gan
     generators = gan.generators(1, 1, sizes)
 
     def batches(rng, count):
-        return ((rng.choice([-1, 1], (1, count, 1)) + rng.normal(0, 0.15, (1, count, 1))).astype("f4"),)
+        codes = rng.choice([-1, 1], (1, count, 1)) + rng.normal(0, 0.15, (1, count, 1))
+        return codes.astype("f4"), rng.standard_normal((1, count, 5), np.float32)
 
     fit(
         "gan",
@@ -98,9 +99,19 @@ def test_gans_learn_two_clusters_that_a_gaussian_cannot():
         seed=0,
         checkpoint_every=1000,
     )
-    drawn = generators(np.random.default_rng(1).standard_normal((1, 2000, 4), np.float32)).numpy()
+    drawn = generators(np.random.default_rng(1).standard_normal((1, 2000, 5), np.float32)).numpy()
     assert np.mean(np.abs(drawn) < 0.5) < 0.15  # 0.38 of a Gaussian lies there
     assert 0.35 < np.mean(drawn > 0) < 0.65
+
+
+def test_a_generators_noise_starts_with_a_draw_from_its_codes_clusters():
+    rng, sizes = np.random.default_rng(0), resolve_settings().gan
+    codes = np.where(rng.random((3000, 1)) < 0.25, [2, -1], [-1, 1]) + rng.normal(0, 0.2, (3000, 2))
+    noise = gan.generator_noise(gan.fit_mixture(codes, 3000, 0), sizes, 8000, rng)
+    np.testing.assert_allclose(
+        np.quantile(noise[:, :2], [0.1, 0.5, 0.9], 0), np.quantile(codes, [0.1, 0.5, 0.9], 0), atol=0.05
+    )
+    assert noise.shape == (8000, 2 + sizes.noise) and noise[:, 2:].std() == pytest.approx(1, abs=0.01)
 
 
 def test_inputs_are_standardised_logs_and_zero_where_there_is_nothing_to_see():
