@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
+from statistics import median
 from threading import Event, Thread
 from typing import Any
 
@@ -36,7 +37,13 @@ def seconds(work: Callable[[], Any], repeats: int = 5, *, warm: bool = True) -> 
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)
-    return sorted(times)[len(times) // 2]
+    return median(times)
+
+
+def side_by_side(*works: Callable[[], Any], repeats: int, between: Callable[[], Any] = lambda: None) -> list[float]:
+    """Median times, taken in turn, so that a slow spell of the machine falls on all alike."""
+    rounds = [[(between(), seconds(work, 1, warm=False))[1] for work in works] for _ in range(repeats + 1)]
+    return [median(times) for times in zip(*rounds[1:], strict=True)]
 
 
 def run(*command: Any) -> None:

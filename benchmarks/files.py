@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tifffile
 
-from benchmarks.common import TRAINING, WORK, seconds, shards_of, study_of, table, trained
+from benchmarks.common import TRAINING, WORK, seconds, shards_of, side_by_side, study_of, table, trained
 from benchmarks.kernels import SCAN, plain_demodulation
 from sfdi_dist.inference.mapper import Mapper
 from sfdi_dist.settings import Settings
@@ -70,9 +71,11 @@ def main() -> None:
     for cohort in (TRAINING, SCAN):
         study = study_of(cohort)
         sample, gain = study.samples[0], np.full((16, *cohort.shape), 1e-4, np.float32)
-        ours, plain = (
-            seconds(lambda: ingest_sample(study, sample, Settings(), str(OUT)), 9),
-            seconds(lambda: plain_ingest(sample, gain), 9),
+        ours, plain = side_by_side(
+            partial(ingest_sample, study, sample, Settings(), str(OUT)),
+            partial(plain_ingest, sample, gain),
+            repeats=21,
+            between=lambda: [path.unlink() for path in OUT.rglob("*.parquet")],
         )
         row(f"{cohort.shape[0]}²", ours, plain, plain / ours, "≥ 2")
 

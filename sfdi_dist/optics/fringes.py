@@ -81,14 +81,16 @@ def ripples(frames: np.ndarray, fringes: Fringes, fx: np.ndarray) -> np.ndarray:
     weights = np.clip(level / typical, 0, 1) ** 2 * np.hanning(span + 2)[1:-1].astype(np.float32)
     weights /= weights.sum(axis=(1, 2), keepdims=True) + np.float32(1e-30)
     chance = 4 * np.sqrt((weights**2).sum(axis=(1, 2)))[:, None]
-    units = phasors / (np.abs(phasors) + np.float32(1e-30))
+    units = phasors * (1 / (np.abs(phasors) + np.float32(1e-30)))
     scores = []
     for power in (1, 2, frames.shape[2]):
-        found = np.abs(np.einsum("wflp,wlp->wf", _raised(units, power), weights))
+        found = np.abs((_raised(units, power) * weights[:, None]).sum(axis=(2, 3)))
         # What perfect stripes would leave under these weights, at and around their pitch.
         nearby = power * fringes.cycles[..., None] * np.array([0.9, 0.95, 1, 1.05, 1.1])
-        waves = np.exp((2j * np.pi * nearby[..., None] * np.arange(span)).astype(np.complex64))
-        leak = np.abs(np.einsum("wfnp,wp->wfn", waves, weights.sum(axis=1))).max(axis=-1)
+        angles = (2 * np.pi * nearby[..., None]).astype(np.float32) * np.arange(span, dtype=np.float32)
+        leak = np.hypot(*(wave(angles) @ weights.sum(axis=1)[:, None, :, None] for wave in (np.cos, np.sin))).max(
+            (2, 3)
+        )
         scores.append(found / (power * _RIPPLE / 2 + 1.5 * leak + chance))
     jitter = [_jitter(units[:, k], weights, cycles) for k, cycles in enumerate(np.median(fringes.cycles, axis=0))]
     return np.stack([*scores, np.transpose(jitter)], axis=-1) * (fx > 0)[:, None]

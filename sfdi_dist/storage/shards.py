@@ -46,7 +46,7 @@ def write_shard(
     schema = shard_schema(patch_shape).with_metadata({_METADATA_KEY: provenance.model_dump_json()})
     tensor = schema.field("patch").type
     # Floats gain nothing from dictionaries, statistics or compression, which take half of the time.
-    plain = {"use_dictionary": False, "write_statistics": False, "compression": "none", "write_batch_size": 1 << 16}
+    plain = {"use_dictionary": False, "write_statistics": False, "compression": "none", "write_batch_size": 1 << 20}
     with files.writing(path) as file, pq.ParquetWriter(file, schema, **plain) as writer:
         for label, patches, centres in groups:
             values = pa.array(np.ascontiguousarray(patches, np.float32).ravel())

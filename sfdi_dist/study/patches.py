@@ -41,7 +41,7 @@ def choose_centres(scan: Scan, name: str, *, per_class: int, seed: int) -> Itera
     labels = (scan.labels * ~unusable if scan.tissue is None else scan.labels * (scan.tissue & ~unusable))[
         _HALF:-_HALF, _HALF:-_HALF
     ]
-    labelled = np.flatnonzero(labels)
+    labelled = np.flatnonzero(labels != 0)
     numbers = labels.ravel()[labelled]
     unknown = np.lib.stride_tricks.sliding_window_view(scan.unknown(), (PATCH, PATCH))
     for number in np.flatnonzero(np.bincount(numbers)).tolist():

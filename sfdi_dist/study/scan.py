@@ -160,7 +160,7 @@ def _calibrated(
         problems = list(checks.stripe_faults(frames, calibration.fringes, setup))
         problems = problems or list(checks.flat_light_faults(frames, calibration.frames, ratio, setup))
     quality = calibration.quality | clipped * np.uint8(Quality.SATURATED)
-    wavelength, row, column = np.unravel_index(np.flatnonzero(quality), quality.shape)
+    wavelength, row, column = np.unravel_index(np.flatnonzero(quality != 0), quality.shape)
     cube[wavelength, :, row, column] = np.nan
     return cube, quality, _named(source, problems)
 
