@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import tifffile
+from scipy.ndimage import distance_transform_edt
 
-from benchmarks.common import TRAINING, folder_of, shards_of, study_of, table, trained
+from benchmarks.common import TRAINING, shards_of, study_of, table, trained, true_classes
 from sfdi_dist.evaluation.baseline import classical_classifiers, classical_features
 from sfdi_dist.evaluation.metrics import patch_scores
 from sfdi_dist.inference.mapper import NO_CALL, Mapper
@@ -16,7 +16,7 @@ from sfdi_dist.settings import Settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.storage.shards import read_row_group
-from sfdi_dist.study.scan import read_scan
+from sfdi_dist.study.scan import Scan, read_scan
 from sfdi_dist.training.plan import Group, patch_labels
 
 # Another instrument, with more noise, and patients who differ more. Nothing was tuned on it.
@@ -27,6 +27,7 @@ OTHER = Cohort(
     instrument=VirtualInstrument((470, 530, 620), (0, 0.1, 0.5, 1.0), 4, 0.14, 2.5),
 )
 SHOWN = "balanced_error", "malignant_auc", "specificity_at_95_sensitivity", "calibration_error"
+FOCI_MM = 2, 4, 6
 MALIGNANT = np.arange(5) == 4
 
 
@@ -34,32 +35,43 @@ def features_of(groups: Sequence[Group]) -> np.ndarray:
     return np.concatenate([classical_features(read_row_group(group.path, group.position)[0], 4) for group in groups])
 
 
-def map_scores(model: Model, cohort: Cohort, groups: Sequence[Group]) -> list[float]:
-    """At the baseline's test pixels; then the closest margin's median error, and the largest share uncalled."""
+def with_focus(scan: Scan, truth: np.ndarray, radius: float) -> tuple[Scan, np.ndarray]:
+    """The scan with a disc of its own tumour copied into the middle of its other tissue, and that disc."""
+    source, target = (
+        np.unravel_index(distance_transform_edt(mask).argmax(), truth.shape)
+        for mask in (truth == 5, (truth > 0) & (truth != 5))
+    )
+    disc = np.hypot(*(np.indices(truth.shape).T - target).T) <= radius
+    moved = np.roll(scan.cube, np.subtract(target, source), axis=(2, 3))
+    return replace(scan, cube=np.where(disc, moved, scan.cube)), disc
+
+
+def map_scores(model: Model, cohort: Cohort, groups: Sequence[Group]) -> list[object]:
+    """At the baseline's test pixels, and then of whole specimens."""
     study, mapper = study_of(cohort), Mapper(Settings(), model.folder, model.card)
-    probabilities, margin_errors, uncalled = [], [], []
+    probabilities, margin_errors, uncalled, false_alarms, foci = [], [], [], [], []
     for sample in study.samples:
-        calls = mapper.calls(read_scan(study, sample, "transport"), study)
-        centres = np.concatenate(
-            [read_row_group(group.path, group.position)[1] for group in groups if group.sample == sample.sample]
-        )
-        probabilities.append(calls.probabilities[:, *centres.T].T)
-        truth = tifffile.imread(folder_of(cohort) / "truth" / sample.sample / "classes.tif")
-        true = measure_margins(
-            truth == 5,
-            truth > 5,
-            truth > 0,
-            pixel_size_mm=study.pixel_size_mm,
-            view="slice",
-            margin_mm=2,
-            smallest_region_mm2=1,
-        )
-        if true.regions:
-            found = calls.margins.closest_margin_mm
-            margin_errors.append(np.inf if found is None else abs(found - true.closest_margin_mm))
+        calls = mapper.calls(scan := read_scan(study, sample, "transport"), study)
+        own = [read_row_group(group.path, group.position)[1] for group in groups if group.sample == sample.sample]
+        probabilities.append(calls.probabilities[:, *np.concatenate(own).T].T)
+        truth = true_classes(cohort, sample.sample)
         uncalled.append(np.mean(calls.classes[truth > 0] == NO_CALL))
+        if not (truth == 5).any():
+            false_alarms.append(bool(calls.margins.regions))
+            continue
+        options = {"pixel_size_mm": study.pixel_size_mm, "view": "slice", "margin_mm": 2, "smallest_region_mm2": 1}
+        true, found = measure_margins(truth == 5, truth > 5, truth > 0, **options), calls.margins.closest_margin_mm
+        margin_errors.append(np.inf if found is None else abs(found - true.closest_margin_mm))
+        planted = (with_focus(scan, truth, width / 2 / study.pixel_size_mm) for width in FOCI_MM)
+        foci.append([mapper.calls(other, study).margins.malignant[disc].any() for other, disc in planted])
     scores = patch_scores(patch_labels(groups), np.concatenate(probabilities), MALIGNANT, model.card.threshold)
-    return [*(scores[name] for name in SHOWN), np.median(margin_errors), 100 * max(uncalled)]
+    return [
+        *(scores[name] for name in (*SHOWN, "sensitivity")),
+        np.median(margin_errors),
+        100 * max(uncalled),
+        f"{sum(false_alarms)} of {len(false_alarms)}",
+        ", ".join(f"{100 * share:.0f}" for share in np.mean(foci, axis=0)),
+    ]
 
 
 def compare(row: Callable[..., None], name: str, training: Cohort, runs: Sequence[tuple[int, Sequence[int]]]) -> None:
@@ -79,7 +91,7 @@ def compare(row: Callable[..., None], name: str, training: Cohort, runs: Sequenc
                 for one in fitted
             ]
             best = [pick(one[key] for one in scores) for key, pick in zip(SHOWN, (min, max, max, min), strict=True)]
-            row(name, patients, f"best classical, {title}", *best, "", "")
+            row(name, patients, f"best classical, {title}", *best, *[""] * 5)
         for seed in seeds:
             row(
                 name,
@@ -98,8 +110,11 @@ def main() -> None:
         "Malignant AUC",
         "Specificity at 95% sensitivity",
         "Calibration error",
+        "Sensitivity at the model's threshold",
         "Closest margin's median error (mm)",
         "Most uncalled (%)",
+        "Tumour-free specimens with a region",
+        "Foci found (%): 2, 4, 6 mm wide",
     )
     compare(row, "default", TRAINING, [(32, [0])])
     compare(row, "other", OTHER, [(32, [0, 1, 2]), (8, [0, 1, 2])])

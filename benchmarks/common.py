@@ -11,7 +11,9 @@ from statistics import median
 from threading import Event, Thread
 from typing import Any
 
+import numpy as np
 import psutil
+import tifffile
 
 from sfdi_dist.settings import Settings, resolve_settings
 from sfdi_dist.simulation.cohort import Cohort
@@ -95,6 +97,10 @@ def folder_of(cohort: Cohort) -> Path:
 def study_of(cohort: Cohort) -> Study:
     with open(os.devnull, "w") as silence, redirect_stdout(silence):
         return load_study(simulate(cohort, str(folder_of(cohort))))
+
+
+def true_classes(cohort: Cohort, sample: str) -> np.ndarray:
+    return tifffile.imread(folder_of(cohort) / "truth" / sample / "classes.tif")
 
 
 def shards_of(cohort: Cohort) -> tuple[Provenance, list[Group]]:

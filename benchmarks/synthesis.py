@@ -7,11 +7,14 @@ import numpy as np
 from scipy.ndimage import uniform_filter
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import pairwise_distances
-from sklearn.model_selection import GroupKFold, KFold, cross_val_score
+from sklearn.model_selection import KFold, cross_val_score
 
-from benchmarks.common import TRAINING, shards_of, table, trained
+from benchmarks.common import TRAINING, shards_of, study_of, table, trained, true_classes
+from sfdi_dist.inference.model import Model
 from sfdi_dist.report.model import patch_medians
+from sfdi_dist.storage.record import Provenance
 from sfdi_dist.storage.shards import read_row_group
+from sfdi_dist.study.scan import read_scan
 from sfdi_dist.training.plan import Group
 
 UNSEEN = replace(TRAINING, seed=TRAINING.seed + 1000, patients=40, view="slice")
@@ -34,34 +37,28 @@ def nearest(patches: np.ndarray, others: np.ndarray, unrelated: np.ndarray | boo
     return float(np.median(np.where(unrelated, distances, np.inf).min(axis=1)))
 
 
-def synthesis(model: object, groups: Sequence[Group], unseen: Sequence[Group]) -> None:
+def synthesis(model: Model, judge: Model, groups: Sequence[Group], unseen: Sequence[Group]) -> None:
     row = table(
         "Class",
-        "Codes told apart (%): patients kept apart, mixed",
+        "Codes told apart (%)",
         "Recognised (%): synthetic, held-out",
+        "The same by another seed's model",
         "Worst wavelength's median off by (%): μa, μs′, γ",
         "Local contrast / real",
         "To the nearest training patch / held-out",
         "To each other / held-out",
     )
-    training, rng = (
-        [group for group in groups if group.patient in model.card.split.training],
-        np.random.default_rng(0),
-    )
+    training, rng = [group for group in groups if group.patient in model.card.split.training], np.random.default_rng(0)
     for label, name in enumerate(model.classes):
-        (real, patients), (held_out, held_out_patients) = (patches_of(training, label), patches_of(unseen, label))
-        drawn_codes = model.draw_codes(label, len(real), rng)
-        drawn, codes = (
-            model.decode(drawn_codes, rng),
-            np.concatenate([model.family.encode(model.standardiser.patches(real)), drawn_codes]),
+        (real, _), (held_out, held_out_patients) = patches_of(training, label), patches_of(unseen, label)
+        drawn = model.decode(drawn_codes := model.draw_codes(label, len(real), rng), rng)
+        codes = np.concatenate([model.family.encode(model.standardiser.patches(real)), drawn_codes])
+        folds = KFold(4, shuffle=True, random_state=0)
+        told = cross_val_score(HistGradientBoostingClassifier(), codes, np.repeat([0, 1], len(real)), cv=folds)
+        recognised = (
+            [np.mean(one.predict_patches(patches).argmax(axis=1) == label) for patches in (drawn, held_out)]
+            for one in (model, judge)
         )
-        told = [
-            cross_val_score(
-                HistGradientBoostingClassifier(), codes, np.repeat([0, 1], len(real)), groups=owners, cv=folds
-            ).mean()
-            for folds, owners in ((GroupKFold(4), np.tile(patients, 2)), (KFold(4, shuffle=True, random_state=0), None))
-        ]
-        recognised = [np.mean(model.predict_patches(patches).argmax(axis=1) == label) for patches in (drawn, held_out)]
         ours, theirs = (patch_medians(patches[:, ::2, ::2], model.card.provenance) for patches in (drawn, real))
         off = [np.abs(np.nanmedian(ours[key], axis=0) / np.nanmedian(theirs[key], axis=0) - 1).max() for key in ours]
         chosen = rng.choice(len(held_out), 400, replace=False)
@@ -69,23 +66,31 @@ def synthesis(model: object, groups: Sequence[Group], unseen: Sequence[Group]) -
         strangers = held_out_patients[chosen] != held_out_patients[chosen, None]  # one patient's patches overlap
         row(
             name,
-            *(", ".join(f"{100 * value:.1f}" for value in values) for values in (told, recognised, off)),
+            *(", ".join(f"{100 * value:.1f}" for value in values) for values in ([told.mean()], *recognised, off)),
             local_contrast(drawn) / local_contrast(real),
             nearest(some, known) / nearest(held, known),
             nearest(some, some, ~np.eye(400, dtype=bool)) / nearest(held, held, strangers),
         )
 
 
+def unfamiliar(provenance: Provenance, groups: Sequence[Group]) -> None:
+    row = table("Left out of training", "Its area marked unfamiliar (%)", "The other tissues' (%)")
+    study = study_of(UNSEEN)
+    cubes = [read_scan(study, sample, "transport").cube for sample in study.samples]
+    truth = np.stack([true_classes(UNSEEN, sample.sample) for sample in study.samples])
+    for left_out, name in enumerate(provenance.classes):
+        if name not in provenance.malignant:  # training needs it
+            rest = [group for group in groups if group.label != left_out]
+            model = trained(provenance, rest, {"autoencoder": {"steps": 3000}})
+            marked, own = np.stack([model.assess(cube)[1] for cube in cubes]), truth == left_out + 1
+            row(name, 100 * marked[own].mean(), 100 * marked[(truth > 0) & ~own].mean())
+
+
 def main() -> None:
     (provenance, groups), (_, unseen) = shards_of(TRAINING), shards_of(UNSEEN)
-    synthesis(trained(provenance, groups, {"training": {"stages": ["gan"]}}), groups, unseen)
-    row = table("Left out of training", "Its patches marked unfamiliar (%)", "The other tissues' (%)")
-    for left_out in (0, 1, 3):
-        model = trained(
-            provenance, [group for group in groups if group.label != left_out], {"autoencoder": {"steps": 3000}}
-        )
-        rates = [100 * model.assess_patches(patches_of(unseen, label)[0])[1].mean() for label in range(5)]
-        row(provenance.classes[left_out], rates.pop(left_out), np.mean(rates))
+    model, judge = (trained(provenance, groups, own) for own in ({"training": {"stages": ["gan"]}}, {"seed": 1}))
+    synthesis(model, judge, groups, unseen)
+    unfamiliar(provenance, groups)
 
 
 if __name__ == "__main__":
