@@ -75,7 +75,7 @@ def map_scores(model: Model, cohort: Cohort, groups: Sequence[Group]) -> list[ob
 
 
 def compare(row: Callable[..., None], name: str, training: Cohort, runs: Sequence[tuple[int, Sequence[int]]]) -> None:
-    unseen = replace(training, seed=training.seed + 1000, patients=40, view="slice")
+    unseen = replace(training, seed=training.seed + 2000, patients=40, view="slice")
     (provenance, groups), (_, test) = shards_of(training), shards_of(unseen)
     features, test_features = features_of(groups), features_of(test)
     for patients, seeds in runs:

@@ -35,9 +35,12 @@ def calibration_error(labels: np.ndarray, probabilities: np.ndarray, weights: np
 
 
 def sensitive_threshold(labels: np.ndarray, probabilities: np.ndarray, malignant: np.ndarray) -> float:
-    """The highest probability of malignancy that 95% of the malignant patches reach."""
+    """The highest probability of malignancy that 95% of the malignant patches reach.
+
+    It is at most 0.9, or a few easy patients would set it where a new patient's tumour is missed.
+    """
     risks = probabilities[malignant[labels]][:, malignant].sum(axis=1)
-    return float(np.clip(np.quantile(risks, 0.05, method="lower"), 1e-4, 1 - 1e-4))
+    return float(np.clip(np.quantile(risks, 0.05, method="lower"), 1e-4, 0.9))
 
 
 def patch_scores(

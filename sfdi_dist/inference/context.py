@@ -17,18 +17,24 @@ _FLOOR = f32(1e-3)  # of a probability, so that no one window can veto a class
 
 @kernel
 def centre_spectra(inputs: np.ndarray, stride: int, out: np.ndarray) -> None:
-    """The mean of the 3×3 pixels at each window's centre: (y, x, channel) -> `out` (channel, row, column)."""
+    """The tissue's mean over the 3×3 pixels at each window's centre: (y, x, channel) -> `out` (channel, row, column).
+
+    It is zero where the centre shows no tissue.
+    """
     channels = np.uint64(inputs.shape[2])
     lines = np.empty(inputs[0].size, f32)
     for row in range(out.shape[1]):
         y = row * stride + PATCH // 2
         above, middle, below = inputs[y - 1].reshape(-1), inputs[y].reshape(-1), inputs[y + 1].reshape(-1)
         for k in range(lines.size):
-            lines[k] = (above[k] + middle[k] + below[k]) * f32(1 / 9)
+            lines[k] = above[k] + middle[k] + below[k]
         for column in range(out.shape[2]):
-            at = np.uint64(column * stride + PATCH // 2) * channels
+            at, shown = np.uint64(column * stride + PATCH // 2) * channels, 0
+            for near in (at - channels, at, at + channels):
+                shown += (above[near] != 0) + (middle[near] != 0) + (below[near] != 0)
+            share = f32(1 / shown) if middle[at] != 0 else f32(0)
             for k in range(channels):
-                out[k, row, column] = lines[at - channels + k] + lines[at + k] + lines[at + channels + k]
+                out[k, row, column] = share * (lines[at - channels + k] + lines[at + k] + lines[at + channels + k])
 
 
 @kernel
@@ -36,11 +42,13 @@ def _pass(start: int, stop: int, values: np.ndarray, spectra: np.ndarray, step: 
     _, rows, columns = values.shape
     weights, totals, scale = np.empty(columns, f32), np.empty(columns, f32), f32(1 / (len(spectra) * _ALIKE**2))
     for y in range(start, stop):
-        totals[:] = 1
+        # A point without tissue takes its neighbours' word, as the specimen's rim is interpolated from it.
+        for x in range(columns):
+            totals[x] = f32(1) if spectra[-1, y, x] != 0 else f32(1e-6)
         for layer in range(len(values)):
             own, mean = values[layer, y], out[layer, y]
             for x in range(columns):
-                mean[x] = own[x]
+                mean[x] = totals[x] * own[x]
         for row in range(y - step, y + step + 1, step):
             for shift in range(-step, step + 1, step):
                 left, right = max(0, -shift), min(columns, columns - shift)
@@ -54,8 +62,8 @@ def _pass(start: int, stop: int, values: np.ndarray, spectra: np.ndarray, step: 
                         weight[x] += (own[x] - other[x]) ** 2
                 nearness = f32(0.25 if row != y and shift != 0 else 0.5)
                 for x in range(weight.size):
-                    # A neighbour without tissue, whose spectrum is all zeros, has nothing to say.
-                    weight[x] = nearness / (f32(1) + scale * weight[x]) ** 2 if other[x] != 0 else f32(0)
+                    unlikeness = f32(1) + scale * weight[x] * f32(own[x] != 0)
+                    weight[x] = nearness * f32(other[x] != 0) / unlikeness**2
                     total[x] += weight[x]
                 for layer in range(len(values)):
                     mean, other = out[layer, y, left:right], values[layer, row, left + shift : right + shift]

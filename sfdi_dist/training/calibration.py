@@ -10,7 +10,6 @@ from sfdi_dist.training.augmentation import TURNS_ONLY, encoded_batches
 from sfdi_dist.training.pool import Pool
 
 _FAMILIAR_SHARE = 0.99  # of the validation patches
-_NEW_PATIENTS = 0.75  # over the number of validation patients: how much further from the median a good specimen can lie
 
 
 def _temperature(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -28,7 +27,8 @@ def _unfamiliar_from(model: Model, validation: Pool, count: int) -> tuple[float,
     borders = TURNS_ONLY.model_copy(update={"straddle": model.card.settings.augmentation.straddle})
     descriptors, _ = encoded_batches(model.family.describe, validation, borders, np.random.default_rng(0), count)
     usual, high = np.quantile(model.strangeness(descriptors), [0.5, _FAMILIAR_SHARE], axis=0)
-    return tuple((high + (high - usual) * _NEW_PATIENTS / len(model.card.split.validation)).tolist())
+    allowance = 0.1 + 0.75 / len(model.card.split.validation)  # new patients can be stranger than the few seen here
+    return tuple((high + (high - usual) * allowance).tolist())
 
 
 def calibrated(model: Model, training: tuple[np.ndarray, np.ndarray], validation: Pool) -> ModelCard:

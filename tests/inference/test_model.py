@@ -58,7 +58,7 @@ def test_context_removes_a_speck_but_keeps_an_edge_and_ignores_the_backdrop():
     noisy[5, 5], noisy[:, 20:] = 0.9, 0.001
     pooled = pooled_probabilities(np.float32([1 - noisy, noisy, 0 * noisy]), spectra, 4)
     assert pooled[1, :, :10].max() < 0.1 and pooled[1, :, 10:20].min() > 0.9
-    assert not pooled[2].any()
+    assert pooled[1, :, 20].min() > 0.9 and not pooled[2].any()
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(1, 30), st.integers(0, 99))

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
+from sklearn.metrics import roc_auc_score
 
 from sfdi_dist import SfdiError
 from sfdi_dist.networks import objectives
@@ -68,6 +69,22 @@ def test_retexturing_changes_the_texture_but_not_the_level_or_the_voids():
     assert np.std(foreign - patches) > 0.4 * patches.std()
     patches[:, :9] = 0
     np.testing.assert_array_equal(retextured(patches, rng) == 0, patches == 0)
+
+
+def test_the_detector_tells_retextured_patches_of_validation_patients(shards, model):
+    groups = [group for group in shards[1] if group.patient in model.card.split.validation]
+    rng = np.random.default_rng(0)
+    patches, _ = augmented_batch(Pool(groups, model.standardiser, 100, rng), TURNS_ONLY, rng, 256)
+    odds = np.asarray(model.strangeness(model.family.describe(np.concatenate([patches, retextured(patches, rng)]))))
+    assert roc_auc_score(np.repeat([0, 1], 256), odds[:, 1]) > 0.6
+
+
+def test_patients_differences_are_measured_within_classes(shards, model):
+    pool = Pool(shards[1], model.standardiser, 200, np.random.default_rng(0))
+    pool.levels[:] = np.array([10 * group.label for group in pool.slots])[:, None, None]
+    pool.levels[..., 3] += np.array([int(group.patient[-1]) % 2 for group in pool.slots])[:, None]
+    spread = np.linalg.norm(pool._patient_differences(), axis=0)
+    assert spread[3] == pytest.approx(0.5, abs=0.06) and np.delete(spread, 3).max() < 1e-5
 
 
 class Recorder(Team):
