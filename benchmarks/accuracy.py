@@ -68,14 +68,14 @@ def map_scores(model: Model, cohort: Cohort, groups: Sequence[Group]) -> list[ob
     return [
         *(scores[name] for name in (*SHOWN, "sensitivity")),
         np.median(margin_errors),
-        100 * max(uncalled),
+        f"{np.sum(np.greater(uncalled, 0.05))}, {100 * max(uncalled):.1f}",
         f"{sum(false_alarms)} of {len(false_alarms)}",
         ", ".join(f"{100 * share:.0f}" for share in np.mean(foci, axis=0)),
     ]
 
 
 def compare(row: Callable[..., None], name: str, training: Cohort, runs: Sequence[tuple[int, Sequence[int]]]) -> None:
-    unseen = replace(training, seed=training.seed + 2000, patients=40, view="slice")
+    unseen = replace(training, seed=training.seed + 3000, patients=40, view="slice")
     (provenance, groups), (_, test) = shards_of(training), shards_of(unseen)
     features, test_features = features_of(groups), features_of(test)
     for patients, seeds in runs:
@@ -112,7 +112,7 @@ def main() -> None:
         "Calibration error",
         "Sensitivity at the model's threshold",
         "Closest margin's median error (mm)",
-        "Most uncalled (%)",
+        "Specimens over 5% uncalled, and the worst (%)",
         "Tumour-free specimens with a region",
         "Foci found (%): 2, 4, 6 mm wide",
     )

@@ -17,7 +17,7 @@ from sfdi_dist.storage.shards import read_row_group
 from sfdi_dist.study.scan import read_scan
 from sfdi_dist.training.plan import Group
 
-UNSEEN = replace(TRAINING, seed=TRAINING.seed + 2000, patients=40, view="slice")
+UNSEEN = replace(TRAINING, seed=TRAINING.seed + 3000, patients=40, view="slice")
 
 
 def patches_of(groups: Sequence[Group], label: int) -> tuple[np.ndarray, np.ndarray]:

@@ -118,6 +118,8 @@ class Mapper:
             view=setup.view,
             margin_mm=options.margin_mm,
             smallest_region_mm2=options.smallest_region_mm2,
+            # One hard validation patient can set the model's threshold so low that every specimen has a region.
+            likely=None if options.threshold else risk >= 0.5,
         )
         unfamiliar_area = int(np.count_nonzero(uncalled & ~unseen)) * pixel_size_mm**2
         return Calls(probabilities, risk, classes, unfamiliar_area, threshold, margins, card)

@@ -9,6 +9,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 Status = Literal["positive", "close", "indeterminate", "clear"]
+Part = tuple[np.ndarray, tuple[slice, ...]]  # a mask within its bounding box
 _DIAGONALS_TOO = np.ones((3, 3), bool)
 
 
@@ -44,8 +45,8 @@ def _rim(mask: np.ndarray) -> np.ndarray:
     return np.argwhere(mask & ~(padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]))
 
 
-def _parts(mask: np.ndarray, least_pixels: float) -> list[tuple[np.ndarray, tuple[slice, ...]]]:
-    """Connected parts of at least this size, each as a mask within its bounding box."""
+def _parts(mask: np.ndarray, least_pixels: float) -> list[Part]:
+    """Connected parts of at least this size."""
     numbered, _ = ndimage.label(mask, _DIAGONALS_TOO)
     sizes = np.bincount(numbered[mask])
     boxes = enumerate(ndimage.find_objects(numbered), 1)
@@ -80,8 +81,12 @@ def measure_margins(
     view: Literal["surface", "slice"],
     margin_mm: float,
     smallest_region_mm2: float,
+    likely: np.ndarray | None = None,
 ) -> Margins:
-    """Margins from three bool (y, x) masks. Distances lie in the imaged plane, and say nothing of depth."""
+    """Margins from bool (y, x) masks. Distances lie in the imaged plane, and say nothing of depth.
+
+    A malignant area with no `likely` pixel is doubtful: it is no region, but it rules out `clear` as if it had no call.
+    """
     uncalled = uncalled & tissue
     malignant = malignant & tissue & ~uncalled
     pixel_area = pixel_size_mm**2
@@ -89,8 +94,11 @@ def measure_margins(
     backdrop = _rim(~tissue) if view == "slice" else np.empty((0, 2))
     outline = KDTree(backdrop) if len(backdrop) else None
 
-    regions, kept = [], np.zeros_like(malignant)
+    regions, kept, doubtful = [], np.zeros_like(malignant), []
     for mask, box in _parts(malignant, least):
+        if likely is not None and not likely[box][mask].any():
+            doubtful.append((mask, box))
+            continue
         kept[box] |= mask
         corner = _corner(box)
         gap, path = _gap(outline, mask, corner) if outline else (None, None)
@@ -99,12 +107,10 @@ def measure_margins(
         regions.append(Region(int(mask.sum()) * pixel_area, (y, x), distance, path, _polygon(mask, corner)))
     regions.sort(key=lambda region: (region.distance_mm or 0, -region.area_mm2))
 
-    def could_hide_one() -> bool:
-        # A speck too small to count may be the visible end of a region that goes on under an uncalled area.
-        hiding = [(mask, box) for mask, box in _parts(uncalled | malignant, least) if uncalled[box][mask].any()]
+    def would_matter(parts: list[Part]) -> bool:
         if outline is None:
-            return bool(hiding)
-        return any(_gap(outline, mask, _corner(box))[0] * pixel_size_mm < max(margin_mm, 1e-9) for mask, box in hiding)
+            return bool(parts)
+        return any(_gap(outline, mask, _corner(box))[0] * pixel_size_mm < max(margin_mm, 1e-9) for mask, box in parts)
 
     def verdict() -> tuple[Status, str]:
         closest = regions[0].distance_mm if regions else None
@@ -118,8 +124,13 @@ def measure_margins(
             return "indeterminate", "No tissue could be called."
         if view == "slice" and (tissue[[0, -1]].any() or tissue[:, [0, -1]].any()):
             return "indeterminate", "The outline leaves the frame."
-        if could_hide_one():
+        # A speck too small to count may be the visible end of a region that goes on under an uncalled area.
+        if would_matter(
+            [(mask, box) for mask, box in _parts(uncalled | malignant, least) if uncalled[box][mask].any()]
+        ):
             return "indeterminate", "An area without a call could hide a malignant region."
+        if would_matter(doubtful):
+            return "indeterminate", "An area passes the threshold, but is nowhere more likely malignant than not."
         return "clear", "No malignant region was found" + (
             f" within {margin_mm:g} mm of the outline." if outline else "."
         )

@@ -19,9 +19,16 @@ def disc(y, x, radius):
 SPECIMEN = disc(100, 120, 80)
 
 
-def measured(malignant=NONE, uncalled=NONE, tissue=SPECIMEN, view="slice", smallest=1):
+def measured(malignant=NONE, uncalled=NONE, tissue=SPECIMEN, view="slice", smallest=1, likely=None):
     return measure_margins(
-        malignant, uncalled, tissue, pixel_size_mm=0.1, view=view, margin_mm=2, smallest_region_mm2=smallest
+        malignant,
+        uncalled,
+        tissue,
+        pixel_size_mm=0.1,
+        view=view,
+        margin_mm=2,
+        smallest_region_mm2=smallest,
+        likely=likely,
     )
 
 
@@ -49,6 +56,9 @@ def test_a_rectangle_is_exact():
         ({"malignant": disc(100, 170, 20)}, "positive", "close"),
         ({"malignant": disc(100, 190, 20)}, "positive", "positive"),
         ({"malignant": disc(100, 195, 4)}, "clear", "clear"),
+        ({"malignant": disc(100, 170, 20), "likely": disc(100, 170, 1)}, "positive", "close"),
+        ({"malignant": disc(100, 170, 20), "likely": NONE}, "indeterminate", "indeterminate"),
+        ({"malignant": disc(100, 120, 20), "likely": NONE}, "indeterminate", "clear"),
         ({"uncalled": disc(100, 120, 20)}, "indeterminate", "clear"),
         ({"uncalled": disc(100, 170, 20)}, "indeterminate", "indeterminate"),
         ({"uncalled": disc(100, 190, 4)}, "clear", "clear"),
