@@ -125,9 +125,8 @@ def measure_margins(
         if view == "slice" and (tissue[[0, -1]].any() or tissue[:, [0, -1]].any()):
             return "indeterminate", "The outline leaves the frame."
         # A speck too small to count may be the visible end of a region that goes on under an uncalled area.
-        if would_matter(
-            [(mask, box) for mask, box in _parts(uncalled | malignant, least) if uncalled[box][mask].any()]
-        ):
+        unsettled = _parts(uncalled | malignant, least)
+        if would_matter([(mask, box) for mask, box in unsettled if uncalled[box][mask].any()]):
             return "indeterminate", "An area without a call could hide a malignant region."
         if would_matter(doubtful):
             return "indeterminate", "An area passes the threshold, but is nowhere more likely malignant than not."

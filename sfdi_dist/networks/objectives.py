@@ -14,7 +14,7 @@ from keras import ops
 from sfdi_dist.networks import losses, paper
 from sfdi_dist.networks.blocks import Tensor
 from sfdi_dist.networks.family import Family
-from sfdi_dist.networks.texture import channel_statistics, median_spectrum, texture_statistics
+from sfdi_dist.networks.texture import channel_statistics, texture_statistics, typical_spectrum
 
 Terms = dict[str, Tensor]
 
@@ -61,7 +61,7 @@ def texture(family: Family) -> list[Turn]:
         )
         redrawn, likely = family.codes(drawn), ops.softmax(classifier(codes))
         return {
-            "spectrum": 25 * losses.squared_error(median_spectrum(patches), median_spectrum(drawn)),
+            "spectrum": 60 * losses.squared_error(typical_spectrum(patches), typical_spectrum(drawn)),
             "texture": 4 * losses.squared_error(texture_statistics(patches), texture_statistics(drawn)),
             "channels": 4 * losses.squared_error(channel_statistics(patches), channel_statistics(drawn)),
             "features": 1.5 * losses.squared_error(codes, redrawn),

@@ -33,11 +33,14 @@ def texture_statistics(patches: Tensor) -> Tensor:
 TEXTURE_STATISTICS = len(_LAGS) + 1
 
 
-def median_spectrum(patches: Tensor) -> Tensor:
-    """(n, channel), of the pixels with tissue. A mean would be tinted by any neighbouring tissue."""
-    pixels = ops.reshape(patches[:, 1::2, 1::2], (-1, (PATCH // 2) ** 2, patches.shape[-1]))
-    either_side = np.resize(np.array([[1e3], [-1e3]], np.float32), (pixels.shape[1], 1))  # so that voids cancel out
-    return ops.median(ops.where(pixels != 0, pixels, either_side), axis=1)
+def typical_spectrum(patches: Tensor) -> Tensor:
+    """(n, channel): close to the median of the pixels with tissue, so that a neighbouring tissue does not tint it."""
+    pixels = patches[:, ::2, ::2]
+    weights = shown = ops.cast(ops.any(pixels != 0, axis=-1, keepdims=True), pixels.dtype)
+    for _ in range(6):
+        level = ops.sum(weights * pixels, (1, 2), keepdims=True) / (ops.sum(weights, (1, 2), keepdims=True) + 1e-6)
+        weights = ops.stop_gradient(shown / (ops.abs(pixels - level) + 0.03))
+    return level[:, 0, 0]
 
 
 def channel_statistics(patches: Tensor) -> Tensor:
