@@ -21,7 +21,7 @@ from sfdi_dist.stages.simulate import simulate
 from sfdi_dist.storage.files import fingerprint
 from sfdi_dist.storage.record import Provenance
 from sfdi_dist.study.loading import load_study
-from sfdi_dist.study.schema import Study
+from sfdi_dist.study.schema import Sample, Study
 from sfdi_dist.training.plan import Group, Plan
 
 WORK = Path(os.environ.get("SFDI_BENCH_FOLDER", "out/bench")).absolute()
@@ -52,6 +52,19 @@ def run(*command: Any) -> None:
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stdout + done.stderr)
+
+
+def plain_copy(sample: Sample, folder: Path) -> Callable[[], None]:
+    """What reads a sample's scan, and writes as many bytes as its folder of maps holds."""
+    contents = [path.read_bytes() for path in folder.iterdir()]
+
+    def copy() -> None:
+        Path(sample.images).read_bytes()
+        for index, content in enumerate(contents):
+            (path := folder.with_name(f"plain-{index}")).unlink(missing_ok=True)
+            path.write_bytes(content)
+
+    return copy
 
 
 @contextmanager

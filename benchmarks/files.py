@@ -3,14 +3,13 @@
 import os
 import shutil
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tifffile
 
-from benchmarks.common import TRAINING, WORK, seconds, shards_of, side_by_side, study_of, table, trained
+from benchmarks.common import TRAINING, WORK, plain_copy, shards_of, side_by_side, study_of, table, trained
 from benchmarks.kernels import SCAN, plain_demodulation
 from sfdi_dist.inference.mapper import Mapper
 from sfdi_dist.settings import Settings
@@ -51,16 +50,13 @@ def main() -> None:
     )
     frames, phantom = (read_stack(scan.images, study, raw=True) for scan in (sample, reference))
     calibration = prepare_calibration(phantom, study, reference, "transport")
-    contents = [(OUT / path).read_bytes() for path in try_sample(mapper, study, sample, str(OUT)).files]
-
-    def plain_copy() -> None:
-        Path(sample.images).read_bytes()
-        for index, content in enumerate(contents):
-            (OUT / f"plain-{index}").unlink(missing_ok=True)
-            (OUT / f"plain-{index}").write_bytes(content)
-
-    in_memory, copy = (seconds(lambda: mapper(measure(frames, calibration, study, sample), study)), seconds(plain_copy))
-    whole = seconds(lambda: try_sample(mapper, study, sample, str(OUT)))
+    try_sample(mapper, study, sample, str(OUT))
+    whole, in_memory, copy = side_by_side(
+        lambda: try_sample(mapper, study, sample, str(OUT)),
+        lambda: mapper(measure(frames, calibration, study, sample), study),
+        plain_copy(sample, OUT / "samples" / sample.sample),
+        repeats=7,
+    )
     table(
         "A 1024² scan, file to files (s)", "In memory (s)", "Plain read and write (s)", "Ratio to their sum", "Target"
     )(whole, in_memory, copy, whole / (in_memory + copy), "≤ 2")

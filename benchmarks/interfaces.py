@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import yaml
@@ -20,6 +20,7 @@ from benchmarks.common import (
     WORK,
     folder_of,
     peak_memory,
+    plain_copy,
     run,
     seconds,
     shards_of,
@@ -32,7 +33,7 @@ from sfdi_dist.settings import Settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.stages.sample_files import map_sample
-from tests.helpers import free_port, is_listening, loopback_ray, running, wait_for
+from tests.helpers import ROOT, free_port, is_listening, loopback_ray, running, wait_for
 
 OUT, BASE = WORK / "interfaces", Cohort(patients=1, shape=(520, 696), seed=31)
 INPUTS = {
@@ -67,14 +68,20 @@ def start_up() -> None:
         row(name, ours, f"`{imports}`", theirs, ours / theirs)
 
 
-def property_maps() -> None:
-    row = table("Property maps", "Python, warm (s)", "Command line, cold (s)", "Largest process (MB)")
+def sizes(title: str, mapper: Mapper, *command: object) -> None:
+    row = table(
+        title, "Python, warm (s)", "A plain read and write (s)", "Command line, cold (s)", "Largest process (MB)"
+    )
     for name, cohort in INPUTS.items():
-        study, mapper = study_of(cohort), Mapper(Settings())
-        python = seconds(lambda: [map_sample(mapper, study, sample, str(OUT)) for sample in study.samples], 1)
+        if mapper.card and cohort.instrument != TRAINING.instrument:
+            continue
+        study, repeats = study_of(cohort), 1 if cohort.patients * cohort.shape[0] > 1024 else 5
+        python = seconds(lambda: [map_sample(mapper, study, sample, str(OUT)) for sample in study.samples], repeats)
+        plain = seconds(plain_copy(study.samples[0], OUT / "samples" / study.samples[0].sample), repeats)
         with peak_memory() as peaks:
-            cold = seconds(partial(afresh, *SFDI, "properties", folder_of(cohort) / "study.yaml"), 1, warm=False)
-        row(name, python, cold, max(peak for pid, peak in peaks.items() if pid != os.getpid()))
+            cold = seconds(partial(afresh, *SFDI, *command, folder_of(cohort) / "study.yaml"), 1, warm=False)
+        largest = max(peak for pid, peak in peaks.items() if pid != os.getpid())
+        row(name, python, plain * cohort.patients, cold, largest)
 
 
 def upload(port: int, cohort: Cohort) -> None:
@@ -88,73 +95,38 @@ def upload(port: int, cohort: Cohort) -> None:
     ).raise_for_status()
 
 
-def margin_maps() -> None:
-    model, row = (
-        trained(*shards_of(TRAINING)),
-        table("Margin maps", "Python, warm (s)", "Command line, cold (s)", "Largest process (MB)"),
-    )
-    mapper = Mapper(Settings(), model.folder, model.card)
-    for name, cohort in INPUTS.items():
-        if cohort.instrument == TRAINING.instrument:
-            study = study_of(cohort)
-            python = seconds(lambda: [map_sample(mapper, study, sample, str(OUT)) for sample in study.samples], 1)
-            with peak_memory() as peaks:
-                cold = seconds(
-                    partial(afresh, *SFDI, "map", folder_of(cohort) / "study.yaml", "--model", model.folder),
-                    1,
-                    warm=False,
-                )
-            row(name, python, cold, max(peak for pid, peak in peaks.items() if pid != os.getpid()))
-
-    row, port, dashboard = (table("Margin map of one 1024² scan", "First (s)", "Next (s)"), free_port(), free_port())
-    with running([*SFDI, "serve", "--model", model.folder, "--port", port], WORK / "service.log"):
+def over_http(model: str, row: Callable[..., None]) -> None:
+    with running([*SFDI, "serve", "--model", model, "--port", port := free_port()], WORK / "service.log"):
         wait_for(lambda: is_listening(port))
         httpx.get(f"http://127.0.0.1:{port}/health", timeout=120, trust_env=False)
-        row(
-            "HTTP upload, with its phantom",
-            *(seconds(partial(upload, port, INPUTS["1024²"]), count, warm=False) for count in (1, 3)),
-        )
-    with ExitStack() as stack:
-        ray, home = (
-            Path(sys.executable).with_name("ray"),
-            Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))),
-        )
-        env = loopback_ray(home)
-        head = [
-            ray,
-            "start",
-            "--head",
-            "--block",
-            f"--port={free_port()}",
-            f"--dashboard-port={dashboard}",
-            f"--temp-dir={home}",
-        ]
-        stack.enter_context(running(head, WORK / "head.log", env))
-        wait_for(lambda: is_listening(dashboard))
+        send = partial(upload, port, INPUTS["1024²"])
+        row("HTTP upload, with its phantom", *(seconds(send, count, warm=False) for count in (1, 3)))
 
-        def job() -> None:
-            shutil.rmtree(OUT, ignore_errors=True)
-            entry = [
-                sys.executable,
-                Path(__file__).parents[1] / "jobs/map.py",
-                folder_of(INPUTS["1024²"]) / "study.yaml",
-                "--model",
-                model.folder,
-                "--out",
-                OUT,
-            ]
-            subprocess.run(
-                [ray, "job", "submit", "--address", f"http://127.0.0.1:{dashboard}", "--", *entry],
-                env=os.environ | env,
-                check=True,
-                capture_output=True,
-            )
 
-        row("`ray job submit`", *(seconds(job, 1, warm=False) for _ in range(2)))
+def as_a_job(model: str, row: Callable[..., None]) -> None:
+    ray, dashboard = Path(sys.executable).with_name("ray"), free_port()
+    submit = [ray, "job", "submit", "--address", f"http://127.0.0.1:{dashboard}", "--", sys.executable]
+    entry = [ROOT / "jobs/map.py", folder_of(INPUTS["1024²"]) / "study.yaml", "--model", model]
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
+        patch.dict(os.environ, loopback_ray(Path(home))),
+    ):
+        options = [f"--port={free_port()}", f"--dashboard-port={dashboard}", f"--temp-dir={home}"]
+        with running([ray, "start", "--head", "--block", *options], WORK / "head.log"):
+            wait_for(lambda: is_listening(dashboard))
+            row("`ray job submit`", *(seconds(partial(afresh, *submit, *entry), 1, warm=False) for _ in range(2)))
+
+
+def main() -> None:
+    start_up()
+    sizes("Property maps", Mapper(Settings()), "properties")
+    model = trained(*shards_of(TRAINING))
+    sizes("Margin maps", Mapper(Settings(), model.folder, model.card), "map", "--model", model.folder)
+    row = table("Margin map of one 1024² scan", "First (s)", "Next (s)")
+    over_http(model.folder, row)
+    as_a_job(model.folder, row)
+    shutil.rmtree(OUT)
 
 
 if __name__ == "__main__":
-    start_up()
-    property_maps()
-    margin_maps()
-    shutil.rmtree(OUT)
+    main()

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
-from benchmarks.common import TRAINING, WORK, seconds, shards_of, table
+from benchmarks.common import TRAINING, WORK, seconds, shards_of, side_by_side, table
 from sfdi_dist.networks import losses, objectives
 from sfdi_dist.networks.family import as_tensor, share_the_machine
 from sfdi_dist.networks.texture import texture_statistics
@@ -75,15 +75,21 @@ def main() -> None:
         ]
 
     example, seed = batch(), tf.constant([1, 2])
-    inputs, ours = 1000 * seconds(batch, 201), 1000 * seconds(lambda: step(seed, *example), 201)
-    plain = 1000 * min(seconds(partial(plain_step(trainer.family, xla), *example), 101) for xla in (False, True))
+    plains = (partial(plain_step(trainer.family, xla), *example) for xla in (False, True))
+    square = np.ones((1024, 1024), np.float32)
+    inputs, product = 1000 * seconds(batch, 201), seconds(lambda: tf.matmul(square, square), 21)
+    # In runs of ten, so that each has the cache to itself, as in training.
+    runs = (lambda one=one: [one() for _ in range(10)] for one in (partial(step, seed, *example), *plains))
+    ours, *theirs = (100 * taken for taken in side_by_side(*runs, repeats=15))
+    plain = min(theirs)
     table(
         "Step (ms)",
         "Input (ms)",
         "Input / step (target < 0.1)",
         "Plain step, the better of graph and XLA (ms)",
         "Plain / ours (target ≥ 2)",
-    )(ours, inputs, inputs / ours, plain, plain / ours)
+        "A matrix product's GFLOP/s",
+    )(ours, inputs, inputs / ours, plain, plain / ours, 2 * len(square) ** 3 / product / 1e9)
 
     row = table("Shards", "Peak memory of streaming through a 256 MB pool (MB)")
     for copies in (1, 10, 100):
