@@ -1,12 +1,14 @@
 """Work in memory on a 1024×1024 scan, beside the plain way and the paper's networks."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.interpolate import RegularGridInterpolator
 
 import sfdi_dist as sfdi
-from benchmarks.common import TRAINING, peak_memory, seconds, shards_of, study_of, table, trained
+from benchmarks.common import TRAINING, peak_memory, seconds, shards_of, side_by_side, study_of, table, trained
 from sfdi_dist.inference.mapper import Mapper
 from sfdi_dist.networks.family import Family, compiled, property_network
 from sfdi_dist.settings import Settings, resolve_settings
@@ -22,11 +24,11 @@ def plain_demodulation(frames: np.ndarray) -> np.ndarray:
     return np.float32(2**0.5 / 3) * np.sqrt((a - b) ** 2 + (a - c) ** 2 + (b - c) ** 2)
 
 
-def seconds_per_example(network: object, shape: tuple[int, ...], batches: tuple[int, ...]) -> float:
-    """At whichever batch size suits it best."""
+def best_batch(network: object, shape: tuple[int, ...], sizes: tuple[int, ...]) -> tuple[Callable[[], object], int]:
+    """A call of the network on a batch of whichever size suits it best, and that size."""
     function, rng = compiled(network, (None, *shape)), np.random.default_rng(0)
-    samples = (rng.standard_normal((size, *shape), np.float32) for size in batches)
-    return min(seconds(lambda sample=sample: function(sample), 3) / len(sample) for sample in samples)
+    calls = [(partial(function, rng.standard_normal((size, *shape), np.float32)), size) for size in sizes]
+    return min(calls, key=lambda call: seconds(call[0], 3) / call[1])
 
 
 def main() -> None:
@@ -56,18 +58,20 @@ def main() -> None:
         "≥ 0.67",
     )
 
-    paper = resolve_settings({"preset": "paper"})
-    paper_properties = cube[:, 0].size * seconds_per_example(
-        property_network(4, paper.properties), (4,), (1024, 4096, 16384)
-    )
+    paper, mapper = resolve_settings({"preset": "paper"}), Mapper(Settings(), model.folder, model.card)
+    solve, pixels = best_batch(property_network(4, paper.properties), (4,), (1024, 4096, 16384))
+    encode, patches = best_batch(Family(paper, 16, 5).encoder, (31, 31, 16), (16, 64))
     estimate = sfdi.PropertyEstimator(study.frequencies_per_mm)
-    compare(
-        "μa, μs′ and γ, `fast`",
-        seconds(lambda: estimate.of_cube(cube), 9),
-        "the paper's network",
-        paper_properties,
-        "≥ 250",
+
+    def from_frames() -> object:
+        scan = measure(frames, calibration, study, sample.model_copy(update={"labels": None}))
+        return model.predict(scan.cube), mapper.properties(scan, study)
+
+    solving, encoding, fast, predict, whole = side_by_side(
+        solve, encode, partial(estimate.of_cube, cube), partial(model.predict, cube), from_frames, repeats=15
     )
+    paper_properties, paper_encoder = solving / pixels * cube[:, 0].size, encoding / patches * 256**2
+    compare("μa, μs′ and γ, `fast`", fast, "the paper's network", paper_properties, "≥ 250")
     fit = sfdi.PropertyEstimator(study.frequencies_per_mm, solver="fit")
     compare("μa, μs′ and γ, `fit`", seconds(lambda: fit.of_cube(cube), 1), "the paper's network", paper_properties, "")
 
@@ -89,35 +93,20 @@ def main() -> None:
         "≥ 40",
     )
 
-    paper_encoder = 256**2 * seconds_per_example(Family(paper, 16, 5).encoder, (31, 31, 16), (16, 64))
-    predict = seconds(lambda: model.predict(cube), 9)
     compare("`model.predict`, stride 4", predict, "the paper's encoder, patch by patch", paper_encoder, "≥ 4,000")
-    mapper = Mapper(Settings(), model.folder, model.card)
+    work = "Raw frames to probabilities and properties, checks included"
+    compare(work, whole, "both of the paper's networks", paper_encoder + paper_properties, "≥ 2,000")
 
-    def from_frames() -> object:
-        scan = measure(frames, calibration, study, sample.model_copy(update={"labels": None}))
-        return model.predict(scan.cube), mapper.properties(scan, study)
-
-    compare(
-        "Raw frames to probabilities and properties, checks included",
-        seconds(from_frames),
-        "both of the paper's networks",
-        paper_encoder + paper_properties,
-        "≥ 2,000",
-    )
-
-    row = table("`model.predict`", "Time (s)", "Time / 1024²", "Peak memory beside its input and output (MB)")
-    for side, image in ((1024, cube), (4096, np.tile(cube, (4, 4)))):
+    row = table("`model.predict`", "Time (s)", "Time / 1024² (target ≤ 18)", "Memory beside input and output (MB)")
+    images = {1024: cube, 4096: np.tile(cube, (4, 4))}
+    times = side_by_side(*(partial(model.predict, image) for image in images.values()), repeats=7)
+    for (side, image), taken in zip(images.items(), times, strict=True):
         with peak_memory() as idle:
             time.sleep(0.5)
         with peak_memory() as busy:
-            taken = seconds(lambda image=image: model.predict(image), 3 if side > 1024 else 15)
-        row(
-            f"{side}²",
-            taken,
-            taken / predict,
-            max(0.0, max(busy.values()) - max(idle.values()) - 5 * 4 * side**2 / 2**20),
-        )
+            seconds(partial(model.predict, image), 1 if side > 1024 else 15)
+        extra = max(busy.values()) - max(idle.values()) - 5 * 4 * side**2 / 2**20
+        row(f"{side}²", taken, taken / times[0], max(0.0, extra))
 
 
 if __name__ == "__main__":

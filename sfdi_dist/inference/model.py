@@ -26,7 +26,7 @@ from sfdi_dist.storage import files
 from sfdi_dist.storage.model_folder import ModelCard, Normalisation
 
 Windows = Callable[[np.ndarray], np.ndarray]  # standardised inputs -> a row for each window
-TILE = 384  # pixels on a side. It bounds the network's working memory, whatever the image's size
+TILE = 520  # pixels on a side. It bounds the network's working memory, whatever the image's size
 _NEIGHBOURHOOD = 16  # pixels: the spread of the Gaussian over which strangeness is averaged
 
 

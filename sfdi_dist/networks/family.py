@@ -132,17 +132,13 @@ class Family:
         sizes, width = self.settings.familiarity, sum(output.shape[-1] for output in self.encoder.outputs)
         return self._loaded("detector", perceptron(width, sizes.layers, sizes.units, 1, activation="relu"))
 
-    def _rows(self, inputs: Tensor) -> list[Tensor]:
-        outputs = keras.tree.flatten(self.encoder(inputs, training=False))
-        return [ops.reshape(output, (-1, output.shape[-1])) for output in outputs]
-
     def codes(self, inputs: Tensor) -> Tensor:
         """(n, latent) of patches. The shared encoder also takes an image, and gives a row for each window."""
-        return self._rows(inputs)[0][:, : self.sizes.latent]
+        return keras.tree.flatten(self.encoder(inputs, training=False))[0][:, : self.sizes.latent]
 
     def descriptors(self, inputs: Tensor) -> Tensor:
         """The code, then all else that the encoder gives: a code trained on labels forgets what they do not need."""
-        return join(self._rows(inputs))
+        return join(keras.tree.flatten(self.encoder(inputs, training=False)))
 
     @cached_property
     def _describe(self) -> Callable[..., np.ndarray]:

@@ -21,11 +21,16 @@ def _middle(maps: Tensor, window: int) -> Tensor:
 
 
 def _whole(maps: Tensor, window: int) -> Tensor:
-    return layers.AveragePooling2D(window, 1)(maps)
+    return layers.AveragePooling2D((1, window), 1)(layers.AveragePooling2D((window, 1), 1)(maps))
+
+
+def _rows(parts: list[Tensor]) -> Tensor:
+    """A row for each window, since dense layers fuse with their activations only on matrices."""
+    return ops.reshape(joined := join(parts), (-1, joined.shape[-1]))
 
 
 def shared_encoder(channels: int, sizes: Autoencoder) -> keras.Model:
-    """(n, y, x, channel) -> codes, and the fine texture's features, both (n, (y − 27) // 4, (x − 27) // 4, ...)."""
+    """(n, y, x, channel) -> codes, and the fine texture's features, with a row for each window."""
     inputs = keras.Input((None, None, channels))
     coarse = layers.AveragePooling2D(3, STRIDE)(inputs)  # 8
     convolution = partial(layers.Conv2D, kernel_size=3, activation="relu", kernel_initializer="he_normal")
@@ -39,8 +44,8 @@ def shared_encoder(channels: int, sizes: Autoencoder) -> keras.Model:
     # Both the whole window and its middle, so that a boundary in the window need not blur the call. The maximum
     # keeps a single telling feature, such as a cyst, from being averaged away.
     pooled = [_whole(near, 6), _middle(near, 6), _whole(wide, 4), _middle(wide, 4), layers.MaxPooling2D(4, 1)(wide)]
-    spectrum = join([_whole(coarse, 8), _middle(coarse, 8)])
+    spectrum = _rows([_whole(coarse, 8), _middle(coarse, 8)])
     # In logs, how strong a texture is and what kind it is come apart.
-    texture = 0.5 * ops.log(join(pooled) + 0.05)
+    texture = 0.5 * ops.log(_rows(pooled) + 0.05)
     hidden = skip_perceptron(join([texture, spectrum]), sizes.layers, sizes.units, skips=sizes.skips)
     return keras.Model(inputs, [layers.Dense(sizes.latent)(join([hidden, spectrum])), texture[..., : near.shape[-1]]])

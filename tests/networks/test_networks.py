@@ -4,7 +4,8 @@ import pytest
 import tensorflow as tf
 
 from sfdi_dist.networks import gan, objectives
-from sfdi_dist.networks.family import Family
+from sfdi_dist.networks.blocks import ContrastConvolution
+from sfdi_dist.networks.family import Family, compiled
 from sfdi_dist.networks.inputs import Standardiser
 from sfdi_dist.settings import resolve_settings
 from sfdi_dist.training.loop import Team, fit
@@ -62,6 +63,14 @@ def test_the_beta_vae_has_four_layers_each_way_and_draws_10_by_10():
     family = family_of("beta-vae")
     assert family.encoder.count_params() == 1601 * 200 + 3 * 201 * 200 + 201 * 4
     assert family.draw(np.zeros((3, 2)), np.random.default_rng(0)).shape == (3, 10, 10, 16)
+
+
+@pytest.mark.parametrize("side", [31, 35])
+def test_the_first_layer_is_the_same_function_in_training_and_on_images(side):
+    layer = ContrastConvolution(6, 5, stride=2, gain=2, emphasis=2.5, mixtures=3)
+    images = np.random.default_rng(0).standard_normal((2, side, side, 4), np.float32)
+    in_training = layer(images).numpy()
+    np.testing.assert_allclose(compiled(layer, (None, None, None, 4))(images), in_training, atol=1e-3)
 
 
 def test_clamping_keeps_a_random_number_of_leading_units():
