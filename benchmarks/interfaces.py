@@ -75,6 +75,7 @@ def sizes(title: str, mapper: Mapper, *command: object) -> None:
     for name, cohort in INPUTS.items():
         if mapper.card and cohort.instrument != TRAINING.instrument:
             continue
+        shutil.rmtree(OUT, ignore_errors=True)
         study, repeats = study_of(cohort), 1 if cohort.patients * cohort.shape[0] > 1024 else 5
         python = seconds(lambda: [map_sample(mapper, study, sample, str(OUT)) for sample in study.samples], repeats)
         plain = seconds(plain_copy(study.samples[0], OUT / "samples" / study.samples[0].sample), repeats)

@@ -36,7 +36,8 @@ def main() -> None:
         "Regions: sensitivity, specificity",
         "Training, one core (s)",
     )
-    for suffix, options in (("", comparisons), (", class names permuted", ["--permute-labels"])):
+    permuted = {f", class names permuted, seed {seed}": ["--permute-labels", "--seed", seed] for seed in range(5)}
+    for suffix, options in ({"": comparisons} | permuted).items():
         run(*SFDI, "evaluate", folder / "run", "--folds", 2, "--config", folder / "shorter.yaml", *options)
         for name, scores in read_json(f"{folder}/run/evaluation.json")["variants"].items():
             patches, regions = scores["patches"], scores["regions"]
