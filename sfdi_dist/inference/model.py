@@ -75,9 +75,8 @@ class Model:
 
         def assess(inputs: Tensor) -> Tensor:
             descriptors = self.family.descriptors(inputs)
-            return join(
-                [self._probabilities(descriptors[:, : self.family.sizes.latent]), self.strangeness(descriptors)]
-            )
+            codes = descriptors[:, : self.family.sizes.latent]
+            return join([self._probabilities(codes), self.strangeness(descriptors)])
 
         return compiled(assess, self.family.encoder.input_shape)
 

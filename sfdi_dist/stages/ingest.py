@@ -55,7 +55,7 @@ def _ingest(setup: Setup, sample: Sample, settings: Settings, out: str) -> Outco
         nonlocal checksum
         for label, centres in groups:
             patches = cut_patches(scan.cube, centres)
-            checksum = zlib.crc32(patches.view(np.uint32).reshape(len(patches), PATCH, -1).sum(-1, np.uint32), checksum)
+            checksum = zlib.crc32(patches.view(np.uint32).sum(axis=1, dtype=np.uint32), checksum)  # for speed, of sums
             yield label, patches, centres
 
     path, shape = shard_path(out, sample.sample), (PATCH, PATCH, provenance.instrument.channels)

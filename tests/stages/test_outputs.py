@@ -13,7 +13,10 @@ import shapely
 import tifffile
 
 from sfdi_dist import Quality
-from tests.helpers import read_json
+from sfdi_dist.settings import Settings
+from sfdi_dist.stages.ingest import ingest_sample
+from sfdi_dist.study.loading import load_study
+from tests.helpers import read_json, simulated_sample, variant_of
 
 
 def image(run, name, sample="sim0-001"):
@@ -127,3 +130,19 @@ def test_pages_are_self_contained_and_say_whose_scores_they_show(run):
     with (run / "specimens.csv").open(encoding="utf-8-sig") as file:
         areas = [float(row["malignant_area_mm2"]) for row in csv.DictReader(file)]
     assert len(areas) == 10 and areas == sorted(areas, reverse=True)
+
+
+def test_correcting_a_cubes_axes_changes_what_training_goes_by(cohort, tmp_path):
+    cube = np.full((4, 4, 160, 160), 0.3, "f4") + np.arange(4, dtype="f4")[:, None, None] / 20
+    tifffile.imwrite(path := tmp_path / "cube.tif", cube, photometric="minisblack")
+    samples = [simulated_sample(cohort, 0, images=None, reflectance=str(path))]
+
+    def contents(*axes):
+        study = load_study(variant_of(cohort, tmp_path, samples, axes=[*axes, "y", "x"]))
+        return ingest_sample(study, study.samples[0], Settings(), str(tmp_path)).summary["contents"]
+
+    assert (
+        contents("wavelength", "frequency")
+        == contents("wavelength", "frequency")
+        != contents("frequency", "wavelength")
+    )
