@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import layers, ops
+from keras import layers
 
 from sfdi_dist.kernels import thread_count
 from sfdi_dist.networks import paper
