@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from io import BytesIO
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,7 @@ def reconstructions(real: np.ndarray, by_units: Mapping[int, np.ndarray], instru
 def curves(by_stage: Mapping[str, Mapping[str, np.ndarray]]) -> bytes:
     figure, panels = _panels(len(by_stage), 4, (2.9, 2.8))
     for panel, (stage, terms) in zip(panels, by_stage.items(), strict=True):
-        for (term, curve), dashes in zip(terms.items(), ("-", "--", "-.", ":"), strict=False):
+        for (term, curve), dashes in zip(terms.items(), cycle(("-", "--", "-.", ":"))):
             panel.plot(*curve.T, dashes, label=term)
         panel.set(title=stage, xlabel="step")
         panel.set_yscale("symlog", linthresh=0.01)

@@ -6,9 +6,10 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import ray
@@ -98,12 +99,17 @@ def mapper_application(mapper: Mapper, needs: Needs, *, most_replicas: int, most
 class Replicas:
     handle: Any
     most: int
+    # Threads that race to a handle's first call each start a router. The routers' reports of the queue then overwrite
+    # each other, and scaling from zero stalls for minutes.
+    _starting: Lock = field(default_factory=Lock)
 
     def call(self, method: str, *arguments: Any) -> Any:
         """The method's result, from another replica if one dies; or an SfdiError."""
         for retries_left in range(RETRIES, -1, -1):
             try:
-                return getattr(self.handle, method).remote(*arguments).result()
+                with self._starting:
+                    response = getattr(self.handle, method).remote(*arguments)
+                return response.result()
             except (ray.exceptions.RayError, serve.exceptions.RayServeException) as error:
                 if not retries_left:
                     return explain(error)
