@@ -84,15 +84,17 @@ class ContrastConvolution(layers.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         kernel = ops.reshape(ops.matmul(self._basis, self.amplitudes), (self.size, self.size, -1, self.maps))
-        if not self.mixtures:
-            return ops.relu(ops.conv(inputs, kernel, strides=self.stride) + self.bias)
-        if inputs.shape[1] is not None:  # patches in training, where one wide kernel has the cheapest gradients
+        if self.mixtures and inputs.shape[1] is None:
+            return ops.relu(self._mixed_first(inputs, kernel) + self.bias)
+        if self.mixtures:  # patches in training, where one wide kernel has the cheapest gradients
             kernel = ops.einsum("cm,yxmo->yxco", self.mixing, kernel)
-            return ops.relu(ops.conv(inputs, kernel, strides=self.stride) + self.bias)
-        # On an image, mix first. Each square of stride × stride pixels becomes one pixel with the mixtures of them all.
+        return ops.relu(ops.conv(inputs, kernel, strides=self.stride) + self.bias)
+
+    def _mixed_first(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        """Quicker on an image. Each square of stride × stride pixels becomes one pixel with all their mixtures."""
         step, side, width = self.stride, -(-self.size // self.stride), self.stride**2 * self.mixtures
         mixing = ops.einsum("pq,cm->pcqm", ops.eye(step**2), self.mixing)
         squares = ops.conv(inputs, ops.reshape(mixing, (step, step, -1, width)), strides=step, padding="same")
         kernel = ops.pad(kernel, [(0, side * step - self.size)] * 2 + [(0, 0)] * 2)
         kernel = ops.transpose(ops.reshape(kernel, (side, step, side, step, -1)), (0, 2, 1, 3, 4))
-        return ops.relu(ops.conv(squares, ops.reshape(kernel, (side, side, width, self.maps))) + self.bias)
+        return ops.conv(squares, ops.reshape(kernel, (side, side, width, self.maps)))

@@ -134,15 +134,18 @@ def test_a_damaged_workbook_is_named(lab):
         load_study(lab.study(samples="samples.xlsx"))
 
 
-def test_an_open_quote_does_not_hide_the_samples_after_it(lab):
-    (lab.folder / "samples.csv").write_text('sample,images,notes\na,scan.tif,"bloody\nb,scan.tif,\n')
-    with pytest.raises(UsageError, match=r"samples\.csv, line 2: a quotation mark"):
-        load_study(lab.study(samples="samples.csv"))
-
-
-def test_an_empty_sample_table_is_named(lab):
-    (lab.folder / "samples.csv").write_text("sample,images\n")
-    with pytest.raises(UsageError, match=r"samples\.csv lists no samples"):
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('sample,images,notes\na,scan.tif,"bloody\nb,scan.tif,\n', r"samples\.csv, line 2: a quotation mark"),
+        ("sample,images\n", r"samples\.csv lists no samples"),
+        ("sample,images,lables\na,scan.tif,l.png\n", r"samples\.csv, line 1.*Did you mean 'labels'"),
+    ],
+    ids=["an open quote", "no rows", "a misspelt column"],
+)
+def test_a_faulty_sample_table_is_refused_with_the_cause(lab, text, message):
+    (lab.folder / "samples.csv").write_text(text)
+    with pytest.raises(UsageError, match=message):
         load_study(lab.study(samples="samples.csv"))
 
 
@@ -150,12 +153,6 @@ def test_a_tables_path_outside_the_roots_is_forbidden(lab):
     (lab.folder / "samples.csv").write_text("sample,images\na,../scan.tif\n")
     with pytest.raises(ForbiddenError):
         load_study(lab.study(samples="samples.csv"), guard=Roots.of([str(lab.folder)]).guard)
-
-
-def test_a_misspelt_column_is_refused(lab):
-    (lab.folder / "samples.csv").write_text("sample,images,lables\na,scan.tif,l.png\n")
-    with pytest.raises(UsageError, match=r"samples\.csv, line 1.*Did you mean 'labels'"):
-        load_study(lab.study(samples="samples.csv"))
 
 
 def test_a_users_extinction_table(lab):
