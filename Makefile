@@ -41,7 +41,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 
 schemas: $(INSTALLED)
-	$(BIN)/python -m sfdi_dist.stages.schemas schemas
+	$(BIN)/python -m sfdi_dist.commands.schemas schemas
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ONLY)

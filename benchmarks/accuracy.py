@@ -7,16 +7,16 @@ import numpy as np
 from scipy.ndimage import distance_transform_edt
 
 from benchmarks.common import TRAINING, shards_of, study_of, table, trained, true_classes
+from sfdi_dist.acquisition.scan import Scan, read_scan
 from sfdi_dist.evaluation.baseline import classical_classifiers, classical_features
 from sfdi_dist.evaluation.metrics import patch_scores
-from sfdi_dist.inference.mapper import NO_CALL, Mapper
-from sfdi_dist.inference.model import Model
+from sfdi_dist.mapping.mapper import NO_CALL, Mapper
 from sfdi_dist.margins.regions import measure_margins
+from sfdi_dist.models.model import Model
 from sfdi_dist.settings import Settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.storage.shards import read_row_group
-from sfdi_dist.study.scan import Scan, read_scan
 from sfdi_dist.training.plan import Group, patch_labels
 
 # Another instrument, with more noise, and patients who differ more. Nothing was tuned on it.

@@ -15,9 +15,9 @@ import numpy as np
 import psutil
 import tifffile
 
+from sfdi_dist.commands.simulate import simulate
 from sfdi_dist.settings import Settings, resolve_settings
 from sfdi_dist.simulation.cohort import Cohort
-from sfdi_dist.stages.simulate import simulate
 from sfdi_dist.storage.files import fingerprint
 from sfdi_dist.storage.record import Provenance
 from sfdi_dist.study.loading import load_study
@@ -128,7 +128,7 @@ def shards_of(cohort: Cohort) -> tuple[Provenance, list[Group]]:
 
 def trained(provenance: Provenance, groups: Sequence[Group], changes: Mapping[str, Any] | None = None) -> Any:
     """A model from the product's own training, in this process. Finished stages are kept."""
-    from sfdi_dist.networks.family import share_the_machine
+    from sfdi_dist.models.family import share_the_machine
     from sfdi_dist.training.loop import Team
     from sfdi_dist.training.trainer import Trainer
 

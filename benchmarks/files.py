@@ -11,11 +11,11 @@ import tifffile
 
 from benchmarks.common import TRAINING, WORK, plain_copy, shards_of, side_by_side, study_of, table, trained
 from benchmarks.kernels import SCAN, plain_demodulation
-from sfdi_dist.inference.mapper import Mapper
+from sfdi_dist.acquisition.scan import measure, prepare_calibration
+from sfdi_dist.commands.ingest import ingest_sample
+from sfdi_dist.mapping.mapper import Mapper
+from sfdi_dist.runs.mapping import try_sample
 from sfdi_dist.settings import Settings
-from sfdi_dist.stages.ingest import ingest_sample
-from sfdi_dist.stages.map import try_sample
-from sfdi_dist.study.scan import measure, prepare_calibration
 from sfdi_dist.study.schema import Sample
 from sfdi_dist.study.stacks import read_stack
 

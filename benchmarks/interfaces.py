@@ -28,11 +28,11 @@ from benchmarks.common import (
     table,
     trained,
 )
-from sfdi_dist.inference.mapper import Mapper
+from sfdi_dist.mapping.mapper import Mapper
+from sfdi_dist.runs.sample_files import map_sample
 from sfdi_dist.settings import Settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.simulation.instrument import VirtualInstrument
-from sfdi_dist.stages.sample_files import map_sample
 from tests.helpers import ROOT, free_port, is_listening, loopback_ray, running, wait_for
 
 OUT, BASE = WORK / "interfaces", Cohort(patients=1, shape=(520, 696), seed=31)

@@ -9,11 +9,11 @@ from scipy.interpolate import RegularGridInterpolator
 
 import sfdi_dist as sfdi
 from benchmarks.common import TRAINING, peak_memory, seconds, shards_of, side_by_side, study_of, table, trained
-from sfdi_dist.inference.mapper import Mapper
-from sfdi_dist.networks.family import Family, compiled, property_network
+from sfdi_dist.acquisition.scan import measure, prepare_calibration
+from sfdi_dist.mapping.mapper import Mapper
+from sfdi_dist.models.family import Family, compiled, property_network
 from sfdi_dist.settings import Settings, resolve_settings
 from sfdi_dist.simulation.cohort import Cohort
-from sfdi_dist.study.scan import measure, prepare_calibration
 from sfdi_dist.study.stacks import read_stack
 
 SCAN = Cohort(patients=1, shape=(1024, 1024), seed=12)

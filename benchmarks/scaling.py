@@ -10,14 +10,14 @@ from functools import cache, partial
 from typing import Any
 
 from benchmarks.common import TRAINING, WORK, peak_memory, shards_of, study_of, table, trained
-from sfdi_dist.inference.mapper import Mapper
+from sfdi_dist.cluster.capacity import Capacity, Needs
+from sfdi_dist.cluster.connection import connected, fan_out
+from sfdi_dist.commands.ingest import ingest, ingest_sample
+from sfdi_dist.mapping.mapper import Mapper
+from sfdi_dist.models.card import ModelCard
+from sfdi_dist.runs.mapping import map_study, try_sample
+from sfdi_dist.runs.output import opened
 from sfdi_dist.settings import Settings
-from sfdi_dist.stages.capacity import Capacity, Needs
-from sfdi_dist.stages.cluster import connected, fan_out
-from sfdi_dist.stages.ingest import ingest, ingest_sample
-from sfdi_dist.stages.map import map_study, try_sample
-from sfdi_dist.stages.output import opened
-from sfdi_dist.storage.model_folder import ModelCard
 from sfdi_dist.study.schema import Sample, Setup, Study
 
 OUT, SETTINGS = str(WORK / "scaling"), Settings(patches_per_class=32)
@@ -49,7 +49,7 @@ def warm(results: Callable[[], Iterable[Any]]) -> float:
 
 
 def second_worker(folder: str, study: Study) -> None:
-    from sfdi_dist.stages.replicas import deployed
+    from sfdi_dist.cluster.replicas import deployed
 
     jobs = [(study.for_sample(sample), sample) for sample in repeated(study, 70).samples]
     plain, ours = {}, {}
@@ -82,7 +82,7 @@ def second_worker(folder: str, study: Study) -> None:
 
 
 def growth(folder: str, study: Study) -> None:
-    from sfdi_dist.stages.replicas import deployed
+    from sfdi_dist.cluster.replicas import deployed
 
     def whole(count: int) -> None:
         with ExitStack() as stack:

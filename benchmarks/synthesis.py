@@ -10,11 +10,11 @@ from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import KFold, cross_val_score
 
 from benchmarks.common import TRAINING, shards_of, study_of, table, trained, true_classes
-from sfdi_dist.inference.model import Model
+from sfdi_dist.acquisition.scan import read_scan
+from sfdi_dist.models.model import Model
 from sfdi_dist.report.model import patch_medians
 from sfdi_dist.storage.record import Provenance
 from sfdi_dist.storage.shards import read_row_group
-from sfdi_dist.study.scan import read_scan
 from sfdi_dist.training.plan import Group
 
 UNSEEN = replace(TRAINING, seed=TRAINING.seed + 3000, patients=40, view="slice")

@@ -10,9 +10,9 @@ import tensorflow as tf
 from keras import layers, ops
 
 from benchmarks.common import TRAINING, WORK, seconds, shards_of, side_by_side, table
-from sfdi_dist.networks import losses, objectives
-from sfdi_dist.networks.family import as_tensor, share_the_machine
-from sfdi_dist.networks.texture import texture_statistics
+from sfdi_dist.models import losses, objectives
+from sfdi_dist.models.family import as_tensor, share_the_machine
+from sfdi_dist.models.texture import texture_statistics
 from sfdi_dist.settings import Settings
 from sfdi_dist.training.augmentation import augmented_batch
 from sfdi_dist.training.loop import Team, compile_step

@@ -9,7 +9,7 @@ spec:
     applications:
       - name: sfdi
         route_prefix: /
-        import_path: sfdi_dist.stages.serve:application
+        import_path: sfdi_dist.service.application:application
         args:
           model: s3://BUCKET/out/model
           roots: [s3://BUCKET/scans, s3://BUCKET/maps]

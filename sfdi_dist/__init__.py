@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sfdi_dist.errors import SfdiError
-    from sfdi_dist.inference.estimator import PropertyEstimator
-    from sfdi_dist.inference.model import load_model
+    from sfdi_dist.mapping.estimator import PropertyEstimator
+    from sfdi_dist.models.model import load_model
     from sfdi_dist.optics.demodulation import calibrate, demodulate
     from sfdi_dist.optics.light import reflectance
     from sfdi_dist.optics.quality import Quality
@@ -18,12 +18,12 @@ __version__ = "0.1.0"
 __all__ = ["PropertyEstimator", "Quality", "SfdiError", "calibrate", "demodulate", "load_model", "reflectance"]
 
 _HOMES = {
-    "PropertyEstimator": "inference.estimator",
+    "PropertyEstimator": "mapping.estimator",
     "Quality": "optics.quality",
     "SfdiError": "errors",
     "calibrate": "optics.demodulation",
     "demodulate": "optics.demodulation",
-    "load_model": "inference.model",
+    "load_model": "models.model",
     "reflectance": "optics.light",
 }
 

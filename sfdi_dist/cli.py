@@ -52,7 +52,7 @@ _TRAINING = {
 
 
 def _commands() -> Any:
-    return import_module("sfdi_dist.stages.commands")
+    return import_module("sfdi_dist.commands.all")
 
 
 def command(name: str, **settings: tuple[Any, str]) -> Callable[[Callable[..., int]], None]:
@@ -243,5 +243,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="sfdi")
     except SfdiError as error:
-        import_module("sfdi_dist.stages.console").complain(f"Error: {error}")
+        import_module("sfdi_dist.runs.console").complain(f"Error: {error}")
         sys.exit(error.exit_status)

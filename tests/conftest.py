@@ -8,6 +8,8 @@ from hypothesis import settings
 
 from tests.helpers import BRIEF, free_port, is_listening, running, sfdi, wait_for, write_yaml
 
+pytest_plugins = ["tests.lab"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -28,8 +30,8 @@ os.environ.update(
 @pytest.fixture(scope="session")
 def cohort(tmp_path_factory):
     """A small simulated study's file."""
+    from sfdi_dist.commands.simulate import simulate
     from sfdi_dist.simulation.cohort import Cohort
-    from sfdi_dist.stages.simulate import simulate
 
     return Path(simulate(Cohort(patients=10, shape=(160, 160)), str(tmp_path_factory.mktemp("cohort"))))
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sfdi_dist.inference.estimator import PropertyEstimator
-from sfdi_dist.inference.model import Model
-from sfdi_dist.networks.paper import centre
+from sfdi_dist.mapping.estimator import PropertyEstimator
+from sfdi_dist.models.model import Model
+from sfdi_dist.models.paper import centre
 from sfdi_dist.report import figures
 from sfdi_dist.storage.record import Provenance
 from sfdi_dist.training.pool import Pool

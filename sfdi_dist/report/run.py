@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from sfdi_dist.models.card import ModelCard
 from sfdi_dist.report.pages import csv_table, render
 from sfdi_dist.report.pictures import data_uri
 from sfdi_dist.storage import files
-from sfdi_dist.storage.model_folder import ModelCard
 from sfdi_dist.storage.record import RunRecord, SampleRecord
 
 CAPTIONS = {
@@ -31,6 +31,7 @@ _COLUMNS = (
 )
 _BY_WORRY = "positive", "close", "indeterminate", "failed", "pending", "clear", "done", "ingested"
 _MOST_ROWS, _MOST_PICTURES = 1000, 24
+MODEL_FIGURES = {f"{name}.jpg" for name in CAPTIONS if name != "evaluation"}
 
 
 def _row(name: str, record: SampleRecord) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sfdi_dist.inference.mapper import NO_CALL, Calls, SampleMaps
+from sfdi_dist.acquisition.scan import Scan
+from sfdi_dist.mapping.mapper import NO_CALL, Calls, SampleMaps
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.report import colour, pictures
 from sfdi_dist.report.pages import render
 from sfdi_dist.settings import Settings
-from sfdi_dist.study.scan import Scan
 from sfdi_dist.study.schema import Setup
 
 SIMULATED_MODEL = "Model trained on simulated tissue"

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import optimize, special
 
 from sfdi_dist.evaluation.metrics import balanced_weights, patch_scores, sensitive_threshold
-from sfdi_dist.inference.model import Model
-from sfdi_dist.storage.model_folder import ModelCard
+from sfdi_dist.models.card import ModelCard
+from sfdi_dist.models.model import Model
 from sfdi_dist.training.augmentation import TURNS_ONLY, encoded_batches
 from sfdi_dist.training.pool import Pool
 

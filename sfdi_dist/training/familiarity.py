@@ -8,7 +8,7 @@ import numpy as np
 from scipy.fft import dct
 
 from sfdi_dist.kernels import f32
-from sfdi_dist.networks.gan import gaussian_fit
+from sfdi_dist.models.gan import gaussian_fit
 from sfdi_dist.settings import PATCH
 
 _COSINES = dct(np.eye(PATCH, dtype=f32), norm="ortho", axis=0)

@@ -19,7 +19,7 @@ def _over(groups: Sequence[Group], function: Predict) -> np.ndarray:
 
 
 def _network(plan: Plan, folder: str) -> tuple[Predict, float]:
-    from sfdi_dist.networks.family import share_the_machine
+    from sfdi_dist.models.family import share_the_machine
     from sfdi_dist.training.loop import Team
     from sfdi_dist.training.trainer import Trainer
 

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.networks.family import as_tensor
-from sfdi_dist.networks.objectives import Turn
+from sfdi_dist.models.family import as_tensor
+from sfdi_dist.models.objectives import Turn
 from sfdi_dist.settings import Schedule
 
 Arrays = dict[str, np.ndarray]

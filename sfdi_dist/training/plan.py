@@ -8,9 +8,9 @@ import numpy as np
 
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.evaluation.splits import hold_out
+from sfdi_dist.models.card import Split
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage.files import fingerprint
-from sfdi_dist.storage.model_folder import Split
 from sfdi_dist.storage.record import Provenance, RunRecord
 from sfdi_dist.storage.shards import shard_path
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from sfdi_dist.kernels import f32
-from sfdi_dist.networks.inputs import LOG_OFFSET, Standardiser
+from sfdi_dist.models.card import Normalisation
+from sfdi_dist.models.inputs import LOG_OFFSET, Standardiser
 from sfdi_dist.optics.exposure import backdrop_level
 from sfdi_dist.optics.instrument import Instrument
 from sfdi_dist.settings import PATCH
-from sfdi_dist.storage.model_folder import Normalisation
 from sfdi_dist.storage.shards import ROW_GROUP, read_row_group
 from sfdi_dist.training.plan import Group
 

@@ -8,14 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from sfdi_dist.inference.model import Model, standardiser_for
-from sfdi_dist.networks import gan, objectives
-from sfdi_dist.networks.family import STAGE_NETWORKS, Family, property_network, weights_of
-from sfdi_dist.networks.objectives import Turn
+from sfdi_dist.models import gan, objectives
+from sfdi_dist.models.card import ModelCard
+from sfdi_dist.models.family import STAGE_NETWORKS, Family, property_network, weights_of
+from sfdi_dist.models.model import Model, standardiser_for
+from sfdi_dist.models.objectives import Turn
 from sfdi_dist.optics.problem import RELATIVE_NOISE
 from sfdi_dist.settings import PATCH, Augmentation, Schedule
 from sfdi_dist.storage import files
-from sfdi_dist.storage.model_folder import ModelCard
 from sfdi_dist.training import calibration
 from sfdi_dist.training.augmentation import TURNS_ONLY, augmented_batch, encoded_batches
 from sfdi_dist.training.familiarity import class_gaussians, retextured

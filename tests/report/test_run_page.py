@@ -1,6 +1,6 @@
 import csv
 
-from sfdi_dist.stages.output import opened
+from sfdi_dist.runs.output import opened
 from sfdi_dist.storage.record import Outcome, RunRecord, SampleRecord
 
 

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from sfdi_dist.stages import commands
+from sfdi_dist.commands import all as commands
 from tests.helpers import read_json, simulated_sample, variant_of
 
 pytestmark = pytest.mark.browser

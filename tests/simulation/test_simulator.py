@@ -2,11 +2,11 @@ import numpy as np
 import tifffile
 from sklearn.metrics import roc_auc_score
 
+from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.evaluation.baseline import classical_classifiers
 from sfdi_dist.margins.outline import find_tissue
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.study.loading import load_study
-from sfdi_dist.study.scan import read_scan
 from tests.helpers import sfdi
 
 

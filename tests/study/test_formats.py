@@ -15,7 +15,7 @@ from scipy.io import savemat
 
 import sfdi_dist as sfdi
 from sfdi_dist import Quality, SfdiError
-from sfdi_dist.inference.mapper import Mapper
+from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.settings import Settings
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.schema import AXES

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from sfdi_dist import SfdiError
-from sfdi_dist.study.patches import choose_centres, cut_patches
+from sfdi_dist.training.patches import choose_centres, cut_patches
 
 NAMES = "Adipose", "connective", "FIBROCYSTIC", "fibroadenoma", "carcinoma"
 

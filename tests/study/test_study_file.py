@@ -4,8 +4,8 @@ import jsonschema
 import pytest
 import yaml
 
+from sfdi_dist.commands.schemas import generated
 from sfdi_dist.errors import UsageError
-from sfdi_dist.stages.schemas import generated
 from sfdi_dist.study.loading import load_study, require_training_fields
 from tests.helpers import ROOT, read_json
 

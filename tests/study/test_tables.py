@@ -7,7 +7,7 @@ import pytest
 
 from sfdi_dist import SfdiError
 from sfdi_dist.errors import UsageError
-from sfdi_dist.stages.access import ForbiddenError, Roots
+from sfdi_dist.service.access import ForbiddenError, Roots
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.spectral_tables import extinction, read_phantom
 from tests.helpers import SHARED, needs_shared

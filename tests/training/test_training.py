@@ -7,8 +7,8 @@ from scipy.ndimage import gaussian_filter
 from sklearn.metrics import roc_auc_score
 
 from sfdi_dist import SfdiError
-from sfdi_dist.networks import objectives
-from sfdi_dist.networks.blocks import perceptron
+from sfdi_dist.models import objectives
+from sfdi_dist.models.blocks import perceptron
 from sfdi_dist.settings import Augmentation, Schedule, resolve_settings
 from sfdi_dist.storage.record import RunRecord
 from sfdi_dist.training.augmentation import TURNS_ONLY, augmented_batch

@@ -1,0 +1,1 @@
+"""From frames to a calibrated scan: the modes, the checks and the repairs."""

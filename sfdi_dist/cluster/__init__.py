@@ -1,0 +1,1 @@
+"""All that knows Ray: starting it, capacity, tasks, Train and Serve."""

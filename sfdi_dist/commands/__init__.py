@@ -1,0 +1,1 @@
+"""One file for each command, which reads as its recipe."""

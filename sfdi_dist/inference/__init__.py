@@ -1,1 +1,0 @@
-"""The property estimator, the trained model and the mapper."""

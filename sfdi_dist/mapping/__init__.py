@@ -1,0 +1,1 @@
+"""From a calibrated scan to named maps and a verdict."""

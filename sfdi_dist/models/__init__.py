@@ -1,0 +1,1 @@
+"""The classifiers behind one interface, the GANs, and the model folder."""

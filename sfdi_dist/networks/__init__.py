@@ -1,1 +1,0 @@
-"""Keras layers, models, losses and training steps. No files."""

@@ -1,1 +1,0 @@
-"""What the commands do. The only code that knows Ray."""
