@@ -14,6 +14,7 @@ from sfdi_dist.optics.exposure import flag_weak_signal
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.optics.spectra import haemoglobin_maps, scattering_maps
 from sfdi_dist.settings import Settings
+from sfdi_dist.storage import files
 from sfdi_dist.study.schema import Setup
 from sfdi_dist.study.spectral_tables import extinction
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from sfdi_dist.models.model import Model
 
 NO_CALL = 255
+# Every other field of `settings.maps` counts for the property maps too, so a new one cannot leave stale files.
+_OPTIONS_OF_CALLS_ALONE = {"stride", "context", "threshold", "margin_mm", "smallest_region_mm2"}
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,23 @@ class Mapper:
         self.settings, self.model_folder, self.card = settings, model_folder, card
         self.light_model = card.provenance.light_model if card else settings.light_model
         self._estimators: dict[tuple[object, ...], PropertyEstimator] = {}
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of all that shapes a sample's files, beside the sample itself, as `PROPERTIES/CALLS`.
+
+        Without a model the second part is empty. Margin maps come with the property maps, so files that were made
+        under the fingerprint `earlier` serve this mapper whenever `earlier.startswith(mapper.fingerprint)`.
+        """
+        network_weights = None
+        if self.settings.solver == "network":
+            network_weights = ModelCard.read(str(self.model_folder)).weights.get("properties")
+        options = self.settings.maps.model_dump(exclude=_OPTIONS_OF_CALLS_ALONE)
+        of_properties = files.fingerprint(self.light_model, self.settings.solver, network_weights, options)
+        if self.card is None:
+            return f"{of_properties}/"
+        of_calls = files.fingerprint(self.card.fingerprint, self.settings.maps.model_dump())
+        return f"{of_properties}/{of_calls}"
 
     @cached_property
     def model(self) -> "Model":

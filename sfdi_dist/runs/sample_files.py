@@ -45,6 +45,11 @@ _REGION_COLUMNS = (
 )
 
 
+def is_ours(file_name: str) -> bool:
+    """Whether we may write a file of this name in a sample's folder. Any other file there is the user's."""
+    return file_name in _OURS
+
+
 def clear_sample(out: str, name: str) -> None:
     """Delete what we wrote for a sample, and nothing that its user added."""
     files.sweep(f"{out}/samples/{name}", _OURS.__contains__)
