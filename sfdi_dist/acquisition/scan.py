@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sfdi_dist.acquisition import checks
+from sfdi_dist.acquisition.digests import content_digests
 from sfdi_dist.errors import SfdiError, TooLargeError
 from sfdi_dist.optics.demodulation import as_native, calibrate, demodulate
 from sfdi_dist.optics.exposure import GLARE_FROM, flag_weak_signal, saturated
@@ -32,6 +33,7 @@ class Scan:
     labels: np.ndarray | None = None
     tissue: np.ndarray | None = None
     warnings: list[str] = field(default_factory=list)
+    digests: frozenset[str] = frozenset()  # two scans that share any of these are the same scan
 
     @cached_property
     def brightness(self) -> np.ndarray:
@@ -200,7 +202,8 @@ def measure(stack: np.ndarray, calibration: Calibration | None, setup: Setup, sa
         problems.append(f"{source}: reflectance is above one in {share:.0%} of the lit pixels. {remedy}")
     _refuse(problems)
     warnings = _saturation_warning(source, clipped, lit) + (calibration.warnings if calibration else [])
-    return Scan(cube, quality, setup.lowest_frequency, labels, tissue, warnings)
+    digests = content_digests(stack) | content_digests(cube)
+    return Scan(cube, quality, setup.lowest_frequency, labels, tissue, warnings, digests)
 
 
 def read_scan(setup: Setup, sample: Sample, model: str) -> Scan:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import f32, in_parallel, inline, kernel, recycled_empty
+from sfdi_dist.kernels import f32, in_parallel, inline, kernel
 
 _NATIVE = {np.dtype(kind) for kind in (np.uint8, np.uint16, np.float32)}
 
@@ -73,7 +73,7 @@ def demodulate(frames: ArrayLike) -> np.ndarray:
     frames = np.asarray(frames)
     flat = _by_channel(frames)
     channels, phases, pixels = flat.shape
-    out = recycled_empty((channels, pixels))
+    out = np.empty((channels, pixels), f32)
     in_parallel(_demodulate, pixels, flat, *_harmonic(phases), out)
     return out.reshape(frames.shape[:-3] + frames.shape[-2:])
 
@@ -98,6 +98,6 @@ def calibrate(
             f"reference_rd is {np.shape(reference_rd)} and exposure_ratio {np.shape(exposure_ratio)}, but "
             f"these frames need one value for each (wavelength, frequency): {frames.shape[:-3]}."
         ) from None
-    out = recycled_empty((channels, pixels))
+    out = np.empty((channels, pixels), f32)
     in_parallel(_calibrate, pixels, flat, reference, scales.astype(f32).ravel(), *_harmonic(phases), out)
     return out.reshape(frames.shape[:-3] + frames.shape[-2:])

@@ -31,13 +31,6 @@ def test_a_view_is_read_in_its_own_order():
     np.testing.assert_array_equal(sfdi.demodulate(view), sfdi.demodulate(view.copy()))
 
 
-def test_a_result_is_never_overwritten_while_any_view_of_it_lives():
-    row = sfdi.demodulate(stripes(5.0, 3))[2, ::2]
-    address = sfdi.demodulate(stripes(7.0, 3)).ctypes.data
-    assert sfdi.demodulate(stripes(9.0, 3)).ctypes.data == address
-    np.testing.assert_allclose(row, 5, rtol=1e-4)
-
-
 def test_calibration_is_equation_2_with_exposures():
     sample, reference, known = (
         np.array([[20.0, 5], [12, 3]]),
