@@ -1,5 +1,6 @@
 """Files on a local disk or in S3, named by plain strings so that no credential is ever pickled."""
 
+import dataclasses
 import glob
 import hashlib
 import json
@@ -7,14 +8,16 @@ import os
 import posixpath
 import secrets
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
+from enum import Enum
 from functools import cache
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from sfdi_dist.errors import SfdiError, UsageError
 
@@ -123,8 +126,46 @@ def stamp(path: str) -> str:
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short digest of values that JSON can hold, or whose repr says all about them."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:16]
+    """A short digest that is the same in every process, and changes with any value within `parts`.
+
+    They may be what JSON holds, pydantic models, dataclasses, sets, arrays, enums, paths, ranges and bytes, nested in
+    any way. The order of a mapping's keys does not count. Any other type is a TypeError.
+    """
+    return hashlib.sha256(json.dumps(_as_json(parts)).encode()).hexdigest()[:16]
+
+
+def _as_json(value: Any) -> Any:
+    """All that is in `value`, as lists and scalars in a fixed order. A repr may leave parts out, or hold an address."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list | tuple | range):
+        return [_as_json(item) for item in value]
+    if isinstance(value, Mapping):
+        return {"mapping": sorted((_as_json(pair) for pair in value.items()), key=json.dumps)}
+    if isinstance(value, Set):
+        return {"set": sorted((_as_json(item) for item in value), key=json.dumps)}
+    if isinstance(value, BaseModel):
+        return {type(value).__name__: _as_json(dict(value))}
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {type(value).__name__: _as_json(fields)}
+    if isinstance(value, np.ndarray):
+        return {"array": _array_as_json(value)}
+    if isinstance(value, np.generic):
+        return _as_json(value.item())
+    if isinstance(value, Enum):
+        return _as_json(value.value)
+    if isinstance(value, PurePath):
+        return value.as_posix()
+    if isinstance(value, bytes):
+        return {"bytes": hashlib.sha256(value).hexdigest()}
+    raise TypeError(f"a {type(value).__name__} has no fingerprint")
+
+
+def _array_as_json(array: np.ndarray) -> Any:
+    if array.dtype.hasobject or np.ma.isMaskedArray(array):  # their bytes are addresses, or lack the mask
+        return _as_json(array.tolist())
+    return [str(array.dtype), array.shape, hashlib.sha256(np.ascontiguousarray(array).view(np.uint8)).hexdigest()]
 
 
 @contextmanager
@@ -203,6 +244,31 @@ def remove_tree(folder: str) -> None:
         if not is_remote(folder):
             for below, _, _ in os.walk(folder, topdown=False):
                 os.rmdir(below)
+
+
+def move(source: str, target: str) -> None:
+    """Give a file or a folder another path on the same disk, or in S3. Whatever was at `target` is replaced.
+
+    On a disk this is one rename. In S3 everything is copied before anything is deleted, so an interruption loses
+    nothing of `source`.
+    """
+    if not exists(source):
+        raise SfdiError(f"{source}: no such file or folder. Check the path.")
+    if f"{source}/".startswith(f"{target}/") or target.startswith(f"{source}/"):
+        raise SfdiError(f"{source} cannot be moved to {target}, as one holds the other. Choose another place.")
+    if is_folder(target):
+        remove_tree(target)
+    with explained(source, "move"):
+        if not is_remote(source):
+            Path(target).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(source, target)
+            return
+        bucket = filesystem(source)
+        originals = [_S3 + key for key in bucket.find(source)]
+        for original in originals:
+            bucket.cp_file(original, target + original.removeprefix(source))
+        for original in originals:
+            bucket.rm_file(original)
 
 
 def sweep(folder: str, is_stale: Callable[[str], bool] = lambda name: False) -> None:

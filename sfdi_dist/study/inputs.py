@@ -15,7 +15,10 @@ def input_files(owner: Setup | Sample) -> list[str]:
 
 
 def input_fingerprint(owner: Setup | Sample) -> str:
-    return files.fingerprint(owner.model_dump(), [(path, files.stamp(path)) for path in input_files(owner)])
+    return files.fingerprint(
+        owner.model_dump(exclude={"specimen", "face", "pathology", "other_columns"}),
+        [(path, files.stamp(path)) for path in input_files(owner)],
+    )
 
 
 def typical_bytes(samples: Sequence[Sample]) -> int:

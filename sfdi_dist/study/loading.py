@@ -16,7 +16,7 @@ from sfdi_dist.study.spectral_tables import extinction, reference_reflectance
 from sfdi_dist.study.tables import parse_number, read_text_table
 
 Guard = Callable[[str], None]  # raises for a path that may not be read
-_SAMPLE_COLUMNS = {name: name for name in Sample.model_fields} | {
+_SAMPLE_COLUMNS = {name: name for name in Sample.model_fields if name != "other_columns"} | {
     "sample": "sample(name|id)?",
     "patient": "patient(id)?",
     "exposure_ms": "exposure(time)?(ms)?",
@@ -62,6 +62,7 @@ def _read_sample_table(path: str, wavelengths: int, guard: Guard) -> tuple[list[
     samples, problems = [], []
     for line, cells in table.rows:
         fields: dict[str, Any] = _anchored(cells, SAMPLE_PATHS, path, guard)
+        fields["other_columns"] = table.other_cells.get(line, {})
         try:
             if "exposure_ms" in cells:
                 fields["exposure_ms"] = _exposures(cells["exposure_ms"], table.units["exposure_ms"], wavelengths)
@@ -73,7 +74,9 @@ def _read_sample_table(path: str, wavelengths: int, guard: Guard) -> tuple[list[
     return samples, problems
 
 
-def load_study(path: str, *, model: str = "transport", guard: Guard = lambda path: None) -> Study:
+def load_study(
+    path: str, *, light_model: str = "transport", guard: Guard = lambda path: None, model: str | None = None
+) -> Study:
     """The study at `path`, with absolute paths. Raises a UsageError that lists all that is wrong with it."""
     path = files.absolute(path)
     guard(path)
@@ -91,7 +94,7 @@ def load_study(path: str, *, model: str = "transport", guard: Guard = lambda pat
         found = [text for text in explained(error, Study) if not (problems and text.startswith("samples"))]
         raise refuse(path, problems + found) from error
     problems += [*study.contradictions(), *_transposed_tables(fields, len(study.wavelengths_nm))]
-    if problems := problems + _table_problems(study, model):
+    if problems := problems + _table_problems(study, model or light_model):
         raise refuse(path, problems)
     return study
 

@@ -67,6 +67,14 @@ class Reference(Strict):
 class Sample(Strict):
     sample: Annotated[Text, AfterValidator(_folder_name)]
     patient: Text | None = None
+    specimen: Text | None = None
+    """The lump that this scan belongs to. By default a scan is its own specimen."""
+    face: Text | None = None
+    """Which face or slice of the specimen this is."""
+    pathology: Literal["positive", "negative"] | None = None
+    """The pathologist's verdict on this scan's margin."""
+    other_columns: dict[str, str] = Field(default_factory=dict)
+    """The user's own columns of the sample table, by header. They are carried into the tables that we write."""
     images: Text | None = None
     """Raw frames: a stack, a folder, a glob, or a pattern with {wavelength}, {frequency} and {phase}."""
     reflectance: Text | None = None
@@ -89,6 +97,11 @@ class Sample(Strict):
         if self.labels and self.masks:
             raise ValueError("give `labels` or `masks`, not both")
         return self
+
+    @property
+    def specimen_name(self) -> str:
+        """Its specimen, or its own name if it gives none."""
+        return self.specimen or self.sample
 
     def sources(self) -> list[str]:
         return _sources(self, SAMPLE_PATHS)
@@ -211,6 +224,10 @@ class Study(Setup):
                 if earlier and (what == "sample" or earlier != name):
                     yield f"{what} {name!r} is a duplicate of {earlier!r}. Rename one, or spell them alike."
                 seen.setdefault(name.casefold(), name)
+        patients: dict[str, str] = {}
+        for sample in self.samples:
+            if sample.patient and patients.setdefault(sample.specimen_name, sample.patient) != sample.patient:
+                yield f"specimen {sample.specimen_name!r} is listed under two patients. Correct one, or rename it."
         for sample in self.samples:
             yield from (f"sample {sample.sample!r}: {text}" for text in self._sample_contradictions(sample))
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from io import BytesIO, StringIO
 from typing import Any
@@ -27,6 +27,7 @@ class Table:
     rows: list[tuple[int, dict[str, str]]]  # with their line numbers
     title: str
     faults: list[str]  # which matter only if this is the right way to split the file
+    other_cells: dict[int, dict[str, str]] = field(default_factory=dict)  # by line, then by header
 
 
 def _plain(text: str) -> str:
@@ -119,15 +120,24 @@ def _with_header(path: str, rows: list[tuple[int, list[str]]], spellings: Mappin
             faults.append(f"unknown column {cell!r}. Did you mean {close[0]!r}?")
     faults = [f"line {line}: {fault}" for fault in faults]
     body = []
+    other_cells = {}
     for line, row in rows[at + 1 :]:
         if row[0].startswith("#") and not any(row[1:]):
             continue
         if any(row[len(header) :]):
             faults.append(f"line {line}: more cells than the header has. Quote cells that hold the separator.")
         body.append((line, {c: cell for (c, _), cell in zip(header, row, strict=False) if c and cell}))
+        other_cells[line] = {
+            name: cell for (c, _), name, cell in zip(header, cells, row, strict=False) if name and not c
+        }
     title = " ".join(" ".join(row) for _, row in rows[:at])
     return Table(
-        path, {column: unit for column, unit in header if column}, [row for row in body if row[1]], title, faults
+        path,
+        {column: unit for column, unit in header if column},
+        [row for row in body if row[1]],
+        title,
+        faults,
+        other_cells,
     )
 
 

@@ -1,0 +1,35 @@
+"""Names that people type. One name may be written with stray spaces, in another case or in another Unicode form."""
+
+import unicodedata
+from collections.abc import Collection
+
+# The soft hyphen, zero-width space, marks of direction, word joiner and byte-order mark come along with pasted text.
+_WITHOUT_INVISIBLE = str.maketrans("", "", "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff")
+
+
+def plain_spaces(name: str) -> str:
+    """`name` with single, ordinary spaces between its words and none at its ends."""
+    return " ".join(name.translate(_WITHOUT_INVISIBLE).split())
+
+
+def as_seen(name: str) -> str:
+    """One spelling for all the ways to write a name that look the same on a screen."""
+    return unicodedata.normalize("NFC", plain_spaces(name))
+
+
+def name_key(name: str) -> str:
+    """What is left of a name without its case, stray spaces and Unicode form. Compare names by this."""
+    return unicodedata.normalize("NFKC", plain_spaces(name)).casefold()
+
+
+def matching_names(name: str, known: Collection[str]) -> list[str]:
+    """Those of `known` that `name` may stand for: none, one, or several if it is ambiguous.
+
+    The closest spelling wins, so `Ca` and `CA` can be told apart, while `ca` matches both.
+    """
+    if name in known:
+        return [name]
+    look_alike = [other for other in known if as_seen(other) == as_seen(name)]
+    if look_alike:
+        return look_alike
+    return [other for other in known if name_key(other) == name_key(name)]
