@@ -8,18 +8,62 @@ import tifffile
 
 from sfdi_dist.storage import files
 
+_AXES_BY_COUNT = {2: "YX", 3: "CYX", 4: "CZYX"}
+_BIGTIFF_FROM = 2**31  # bytes; some readers take a plain TIFF's offsets as signed
+_MICROMETRES_PER_MM = 1000
 
-def write_ome_tiff(
-    path: str, image: np.ndarray, *, channels: Sequence[str], pixel_size_mm: float | None, note: str = ""
-) -> None:
-    """Write (y, x), (channel, y, x), or (wavelength, frequency, y, x) with wavelengths as channels."""
-    metadata: dict[str, Any] = {"axes": {2: "YX", 3: "CYX", 4: "CZYX"}[image.ndim], "Channel": {"Name": list(channels)}}
+
+def _common_metadata(pixel_size_mm: float | None, note: str) -> dict[str, Any]:
+    metadata: dict[str, Any] = {}
     if note:
         metadata["Description"] = note
     if pixel_size_mm:
-        metadata |= {f"PhysicalSize{axis}": 1000 * pixel_size_mm for axis in "XY"}
-        metadata |= {f"PhysicalSize{axis}Unit": "µm" for axis in "XY"}
-    with files.writing(path) as file, tifffile.TiffWriter(file, ome=True, bigtiff=image.nbytes > 2**31) as tiff:
+        for axis in "XY":
+            metadata[f"PhysicalSize{axis}"] = _MICROMETRES_PER_MM * pixel_size_mm
+            metadata[f"PhysicalSize{axis}Unit"] = "µm"
+    return metadata
+
+
+def write_ome_tiff(
+    path: str,
+    image: np.ndarray,
+    *,
+    channels: Sequence[str],
+    pixel_size_mm: float | None,
+    note: str = "",
+    unit: str = "",
+) -> None:
+    """Write a map.
+
+    Parameters
+    ----------
+    path
+        A local or s3:// path.
+    image
+        (y, x), (channel, y, x), or (wavelength, frequency, y, x) with the wavelengths as channels.
+    channels
+        A name for each channel.
+    pixel_size_mm
+        None if it is unknown.
+    note
+        The image's description.
+    unit
+        The unit of the values, stored as the key `unit` of a map annotation.
+    """
+    metadata = _common_metadata(pixel_size_mm, note)
+    metadata["axes"] = _AXES_BY_COUNT[image.ndim]
+    metadata["Channel"] = {"Name": list(channels)}
+    if unit:
+        metadata["MapAnnotation"] = {"Namespace": "sfdi-dist", "unit": unit}
+    with files.writing(path) as file, tifffile.TiffWriter(file, ome=True, bigtiff=image.nbytes > _BIGTIFF_FROM) as tiff:
         # Plane by plane, so that a strided view is never copied whole.
         planes = (image[index] for index in np.ndindex(image.shape[:-2]))
         tiff.write(planes, shape=image.shape, dtype=image.dtype, photometric="minisblack", metadata=metadata)
+
+
+def write_ome_photo(path: str, rgb: np.ndarray, *, pixel_size_mm: float | None, note: str = "") -> None:
+    """Write a true-colour picture, uint8 (y, x, 3). The other parameters are those of `write_ome_tiff`."""
+    metadata = _common_metadata(pixel_size_mm, note)
+    metadata["axes"] = "YXS"
+    with files.writing(path) as file:
+        tifffile.imwrite(file, rgb, ome=True, photometric="rgb", metadata=metadata)
