@@ -1,7 +1,6 @@
 """Each command, from its arguments to its exit status. Inputs are checked before anything is written."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from importlib.resources import files as package_files
 from typing import Any
@@ -10,35 +9,19 @@ from pydantic import ValidationError
 
 from sfdi_dist.cluster.connection import Cluster
 from sfdi_dist.cluster.mapping import map_samples
+from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import UsageError
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.runs import console, mapping
 from sfdi_dist.runs.output import Output, opened
-from sfdi_dist.settings import PRESETS, Settings, resolve_settings
+from sfdi_dist.settings import PRESETS, Settings
 from sfdi_dist.storage import files
 from sfdi_dist.study.documents import explained, read_yaml, refuse
 from sfdi_dist.study.loading import load_study, require_training_fields
 from sfdi_dist.study.schema import Setup, Study
 
 _DEMO_SPECIMENS = 4
-
-
-@dataclass(frozen=True)
-class Options:
-    """The options that every command takes."""
-
-    config: str | None = None
-    address: str | None = None
-    changes: Mapping[str, Any] = field(default_factory=dict)  # from the command line, which beats the file
-
-    def settings(self, *more: Mapping[str, Any], source: str | None = None) -> Settings:
-        from_file = read_yaml(files.absolute(self.config)) if self.config else {}
-        try:
-            return resolve_settings(from_file, self.changes, *more)
-        except ValidationError as error:
-            given = [name for name in (source, self.config) if name] + ["the options"] * bool(self.changes)
-            raise refuse(" or ".join(given), list(explained(error, Settings))) from error
 
 
 def _mapper(model: str, options: Options) -> Mapper:

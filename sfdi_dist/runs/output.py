@@ -44,6 +44,11 @@ class Output:
         self.folder, self.record, self.failed = folder, RunRecord.read(folder), False
         self._confirm_hold, self._next_save = confirm_hold, 0.0
 
+    @property
+    def exit_status(self) -> int:
+        """1 if a sample or a stage failed in this command, else 0."""
+        return 1 if self.failed else 0
+
     def claim(self, *names: str) -> None:
         """Take these names in the folder as ours, unless something of the user's has one."""
         present = files.children(self.folder)
@@ -163,6 +168,12 @@ class Output:
         if failed := sum(outcome.status != "done" for outcome in outcomes):
             stage.error = f"{failed} of {len(outcomes)} samples failed."
         console.say(f"{slot}: {len(todo) - failed} done, {len(outcomes) - len(todo)} up to date, {failed} failed")
+
+
+def require_ingested(out: str) -> None:
+    """Refuse a folder that no command has written, before `opened` would create it."""
+    if not files.exists(f"{files.absolute(out)}/run.json"):
+        raise UsageError(f"{out} holds no ingested patches. Run `sfdi ingest STUDY --out {out}` first.")
 
 
 @contextmanager

@@ -36,6 +36,12 @@ class Outcome(BaseModel):
     status: Status = "pending"
     fingerprint: str = ""
     """Of the inputs, settings and model. Work is done again when it changes."""
+    inputs: str = ""
+    """A sample's fingerprint of its input files and its part of the study alone."""
+    model: str = ""
+    """For margin maps, the fingerprint of the model and of the settings that only they depend on."""
+    stale: str | None = None
+    """Why a finished result no longer stands for its sample, as a sentence. None while it does."""
     error: str | None = None
     warnings: list[str] = Field(default_factory=list)
     files: dict[str, int] = Field(default_factory=dict)
@@ -54,6 +60,18 @@ class SampleRecord(BaseModel):
         return "failed" if "failed" in statuses else "pending" if "pending" in statuses else "done"
 
 
+class SetAside(BaseModel):
+    """A result that is no longer current, and is kept until its replacement exists."""
+
+    stage: Literal["ingest", "maps", "synthesize"]
+    folder: str
+    """Where its files are now, under the output folder."""
+    reason: str
+    """Why it was set aside, as a sentence."""
+    outcome: Outcome
+    """As it was recorded, with the paths that its files had."""
+
+
 class RunRecord(Stored):
     versions: dict[str, str] = Field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -65,6 +83,8 @@ class RunRecord(Stored):
     provenance: Provenance | None = None
     stages: dict[str, Outcome] = Field(default_factory=dict)
     samples: dict[str, SampleRecord] = Field(default_factory=dict)
+    set_aside: dict[str, list[SetAside]] = Field(default_factory=dict)
+    """By sample, also for samples that have left the study."""
 
     @classmethod
     def read(cls, out: str) -> "RunRecord":
