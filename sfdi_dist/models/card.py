@@ -1,15 +1,20 @@
-"""The model folder: `model.json`, and one .npz of weights for each stage of training. Nothing is pickled."""
+"""The model folder: `model.json`, and the .npz files of weights that the training steps wrote. Nothing is pickled."""
 
-from typing import Annotated, Any
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from sfdi_dist.errors import SfdiError, UsageError
+from sfdi_dist.models.split import DigestedSplit, Role, Split
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
-from sfdi_dist.storage.formats import Stored
+from sfdi_dist.storage.formats import MODEL_FORMAT, Document, Migration, Stored
 from sfdi_dist.storage.record import Provenance
+
+CARD_FILE = "model.json"
+CURVE_PREFIX = "curve."  # of the arrays in a weights file that hold a loss term's history
 
 
 class Normalisation(BaseModel):
@@ -21,78 +26,124 @@ class Normalisation(BaseModel):
     """R at the lowest frequency under which, at every wavelength, a pixel is backdrop."""
 
 
-class Split(BaseModel):
-    training: list[str]
-    validation: list[str]
+class _Format1Card(BaseModel):
+    split: Split
+
+
+def _digest_the_names(card: Document) -> Document:
+    """Format 1 to 2: the patients' names become salted digests."""
+    names = _Format1Card.model_validate(card).split
+    salt = files.fingerprint(card.get("normalisation"))
+    return card | {"split": DigestedSplit.of(names, salt)}
 
 
 class ModelCard(Stored):
+    """All of a model but its weights. Reading it needs no TensorFlow."""
+
+    format_version: int = MODEL_FORMAT
     provenance: Provenance
     settings: Settings
     normalisation: Normalisation
-    split: Split
+    split: DigestedSplit
     trained_classes: list[int]
     """Positions of the classes that had patches."""
     weights: dict[str, Annotated[str, Field(pattern=r"^[\w-]+\.npz$")]]
-    """File names by stage. They hold a fingerprint, so a new model never overwrites one in use."""
+    """File names, by training step, as `texture`, or by step and class, as `gan-2`. Each holds a fingerprint."""
     temperature: float = 1
     """Divides the logits. It is fitted on the validation patients, with equal class priors."""
     threshold: float = 0.5
     """Gives 95% sensitivity on the validation patients."""
     unfamiliar_from: tuple[float, float] = 0, 0
-    """For each of the two scores of strangeness."""
+    """The limit of each of the two novelty scores."""
     scores: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    migrations: ClassVar[dict[int, Migration]] = {1: _digest_the_names}
+
+    @property
+    def mapping_keys(self) -> list[str]:
+        """The keys of `weights` that a margin map needs."""
+        return [key for key in ("autoencoder", "classifier", "familiarity") if key in self.weights]
 
     @property
     def fingerprint(self) -> str:
-        """Of all that shapes a margin map. Training further stages leaves it as it is."""
-        weights = [self.weights.get(stage) for stage in ("autoencoder", "classifier", "familiarity")]
+        """The model's one identity: a digest of all that shapes a margin map. Further steps leave it as it is."""
+        weights = [self.weights.get(key) for key in self.mapping_keys]
+        # Rounded, as the last digits vary with the number of threads that calibrated it.
         calibration = [f"{value:.4g}" for value in (self.temperature, self.threshold, *self.unfamiliar_from)]
-        return files.fingerprint(weights, calibration, self.provenance, self.settings.maps.stride)
+        return files.fingerprint(weights, calibration, self.provenance, self.split, self.settings.maps.stride)
 
     @property
     def malignant(self) -> np.ndarray:
-        """bool, by class."""
+        """bool (class,): which classes are malignant."""
         return np.isin(self.provenance.classes, self.provenance.malignant)
 
+    @property
+    def untrained_classes(self) -> list[str]:
+        """The names of the classes that had no patches, and that the model therefore never calls."""
+        return [name for label, name in enumerate(self.provenance.classes) if label not in self.trained_classes]
+
     def label_of(self, name: str) -> int:
+        """The position of a class that the model was trained on."""
         trained = {self.provenance.classes[label]: label for label in self.trained_classes}
         if name not in trained:
             raise UsageError(f"The model was not trained on a class {name!r}. Choose from {', '.join(trained)}.")
         return trained[name]
 
+    def role_of(self, patient: str | None, digests: Collection[str] = ()) -> Role:
+        """Whether the model has seen this patient, or a scan with any of these `Scan.digests`.
+
+        Returns `training` or `validation` where it has. Otherwise `unseen`, or `unknown` if no patient is named.
+        """
+        return self.split.role_of(patient, digests)
+
     @classmethod
     def read(cls, folder: str) -> "ModelCard":
-        path = f"{folder}/model.json"
+        """The card of the model in a local or s3:// folder."""
+        path = f"{folder}/{CARD_FILE}"
         if not files.exists(path):
-            raise UsageError(f"{folder} holds no model.json. Name the `model` folder that `sfdi train` wrote.")
+            raise UsageError(f"{folder} holds no {CARD_FILE}. Name the `model` folder that `sfdi train` wrote.")
         try:
             return cls.from_stored(files.read_json(path), path)
         except SfdiError as error:
             raise UsageError(str(error)) from error
 
     def write(self, folder: str) -> None:
-        files.write_bytes(f"{folder}/model.json", self.model_dump_json(indent=1).encode())
+        """Replace the folder's card in one atomic write."""
+        files.write_bytes(f"{folder}/{CARD_FILE}", self._as_json())
 
-    def require(self, folder: str, *stages: str) -> None:
-        for stage in stages:
-            if stage not in self.weights:
-                kind = stage.split("-")[0]
-                raise UsageError(f"The model in {folder} has no {kind} stage. Run `sfdi train --stages {kind}`.")
-            if not files.exists(path := f"{folder}/{self.weights[stage]}"):
+    def _as_json(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+    def require(self, folder: str, *keys: str) -> None:
+        """Raise an error that gives the remedy, unless the folder holds the weights under these keys."""
+        for key in keys:
+            if key not in self.weights:
+                step = key.split("-")[0]
+                raise UsageError(f"The model in {folder} has no {step} stage. Run `sfdi train --stages {step}`.")
+            path = f"{folder}/{self.weights[key]}"
+            if not files.exists(path):
                 raise UsageError(f"{path} is missing. Copy the whole model folder, or run `sfdi train` again.")
 
-    def read_stage(self, folder: str, stage: str) -> dict[str, np.ndarray]:
-        self.require(folder, stage)
-        return files.read_arrays(f"{folder}/{self.weights[stage]}")
+    def read_weights(self, folder: str, key: str) -> dict[str, np.ndarray]:
+        """The arrays that a training step stored, by name."""
+        self.require(folder, key)
+        return files.read_arrays(f"{folder}/{self.weights[key]}")
 
-    def read_curves(self, folder: str, stage: str) -> dict[str, np.ndarray]:
-        """Each loss term's (step, value) rows."""
-        curves = files.read_arrays(f"{folder}/{self.weights[stage]}", prefix="curve.")
-        return {name.removeprefix("curve."): curve for name, curve in curves.items()}
+    read_stage = read_weights
 
-    def role_of(self, patient: str | None) -> str:
-        if patient is None:
-            return "unknown"
-        roles = {"training": self.split.training, "validation": self.split.validation}
-        return next((role for role, names in roles.items() if patient.casefold() in map(str.casefold, names)), "unseen")
+    def read_curves(self, folder: str, key: str) -> dict[str, np.ndarray]:
+        """Each loss term's history in a training step, as (iteration, value) rows."""
+        curves = files.read_arrays(f"{folder}/{self.weights[key]}", prefix=CURVE_PREFIX)
+        return {name.removeprefix(CURVE_PREFIX): curve for name, curve in curves.items()}
+
+    def snapshot(self, folder: str) -> dict[str, bytes]:
+        """The contents, by name, of the files that mapping reads: this card, and the weights that maps can use.
+
+        Written into any folder, they make a model that maps, whatever becomes of `folder` when it is trained again.
+        """
+        keys = self.mapping_keys
+        if "properties" in self.weights:
+            keys = [*keys, "properties"]
+        self.require(folder, *keys)
+        weights = {self.weights[key]: files.read_bytes(f"{folder}/{self.weights[key]}") for key in keys}
+        return {CARD_FILE: self._as_json(), **weights}

@@ -12,31 +12,14 @@ from sfdi_dist.errors import SfdiError
 from sfdi_dist.models.family import as_tensor
 from sfdi_dist.models.objectives import Turn
 from sfdi_dist.settings import Schedule
+from sfdi_dist.training.workers import WorkerGroup
 
 Arrays = dict[str, np.ndarray]
 Batches = Callable[[np.random.Generator, int], tuple[np.ndarray, ...]]  # of a given size
 _CURVE_POINTS = 100
 
 
-class Team:
-    """The workers that train together. This one works alone and keeps no checkpoints."""
-
-    rank, size = 0, 1
-
-    def __init__(self) -> None:
-        self.strategy = tf.distribute.get_strategy()
-
-    def save(self, name: str, state: Callable[[], Arrays] | None) -> None:
-        """Every worker calls this equally often. Those with nothing of their own to keep pass None."""
-
-    def restore(self, name: str) -> Mapping[str, np.ndarray] | None:
-        return None
-
-    def announce(self, stage: str, step: int, steps: int) -> None:
-        """Tell whoever is waiting how far a stage is."""
-
-    def wait(self) -> None:
-        """Return once every worker has called this."""
+Team = WorkerGroup
 
 
 def _optimiser(turn: Turn, schedule: Schedule) -> keras.optimizers.Optimizer:

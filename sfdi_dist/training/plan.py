@@ -8,7 +8,7 @@ import numpy as np
 
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.evaluation.splits import hold_out
-from sfdi_dist.models.card import Split
+from sfdi_dist.models.split import DigestedSplit, Split
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage.files import fingerprint
 from sfdi_dist.storage.record import Provenance, RunRecord
@@ -25,6 +25,7 @@ class Group(NamedTuple):
     label: int
     rows: int
     fingerprint: str
+    digests: tuple[str, ...] = ()
 
 
 def ingested(record: RunRecord, out: str) -> tuple[Provenance, list[Group]]:
@@ -44,6 +45,7 @@ def ingested(record: RunRecord, out: str) -> tuple[Provenance, list[Group]]:
             classes.index(label),
             rows,
             outcome.summary["contents"],
+            tuple(outcome.summary.get("digests", ())),
         )
         for name, outcome in outcomes.items()
         for position, (label, rows) in enumerate(outcome.summary.get("groups", ()))
@@ -84,6 +86,19 @@ class Plan:
     @property
     def trained_classes(self) -> list[int]:
         return sorted({group.label for group in self.groups})
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.files(), [group[1:] for group in self.groups], self.provenance)
+
+    @property
+    def worker_memory(self) -> int:
+        return 2 << 30
+
+    def digested_split(self) -> DigestedSplit:
+        sides = self.split.training, self.split.validation
+        scans = ([digest for group in self.groups_of(side) for digest in group.digests] for side in sides)
+        return DigestedSplit.of(self.split, fingerprint([group.fingerprint for group in self.groups]), *scans)
 
     def files(self) -> dict[str, str]:
         """The weights' file for each stage that this preset has, in order. A name changes with all that shapes them."""

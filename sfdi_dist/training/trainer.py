@@ -84,7 +84,7 @@ class Trainer:
             provenance=self.plan.provenance,
             settings=self.settings,
             normalisation=self._normalisation,
-            split=self.plan.split,
+            split=self.plan.digested_split(),
             trained_classes=self.plan.trained_classes,
             weights={stage: name for stage, name in self._files.items() if stage in self._finished},
         )
