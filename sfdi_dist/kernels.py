@@ -1,8 +1,6 @@
 """What the Numba kernels share: compiler options, threads, and a log and exp that vectorise."""
 
 import os
-import weakref
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -12,19 +10,44 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from sfdi_dist.kernel_cache import cache_on_disk
+
 # Every fast-math freedom except "no NaN" and "no infinity": NaN marks what we could not measure.
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
-_OPTIONS = {"cache": True, "nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
-kernel = njit(**_OPTIONS)
-inline = njit(inline="always", **_OPTIONS)
+_OPTIONS = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
 
+# Numba widens arithmetic to 64 bits unless every operand is cast, and a vector then holds half as many values.
 f32: Any = np.float32  # also applied to arrays, which its stubs do not allow
+
+_CACHE_LINE_BYTES = 64
+
+# A float32 is 2^exponent × mantissa. Its low 23 bits hold the mantissa, and the next 8 hold exponent + 127.
+MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
+_BITS_OF_ROOT_HALF = 0x3F3504F3
+_LN_2 = 0.6931471805599453
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function with Numba on its first call, and keep it on disk.
+
+    A kernel does not check its indices, so whoever calls it from Python checks the arrays' shapes first.
+    """
+    return cache_on_disk(njit(**_OPTIONS)(function))
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Like `kernel`, for a helper that is copied into each kernel that calls it, so that the loops there vectorise."""
+    return cache_on_disk(njit(inline="always", **_OPTIONS)(function))
 
 
 def thread_count() -> int:
     """Cores that this process may use. Ray sets OMP_NUM_THREADS to what a task has reserved."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(allowed, int(os.environ.get("OMP_NUM_THREADS") or allowed)))
+    allowed = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        allowed = len(os.sched_getaffinity(0))
+    reserved = int(os.environ.get("OMP_NUM_THREADS") or allowed)
+    return max(1, min(allowed, reserved))
 
 
 @cache
@@ -42,60 +65,45 @@ def in_parallel(work: Callable[..., None], count: int, *arguments: Any, grain: i
     Numba's own threads abort the process after a fork, or when two threads call at once.
     """
     shares = max(1, min(thread_count(), count // grain))
-    first, *others = pairwise(count * share // shares for share in range(shares + 1))
-    running = [_pool().submit(work, start, stop, *arguments) for start, stop in others]
-    work(*first, *arguments)
+    bounds = [count * share // shares for share in range(shares + 1)]
+    running = [_pool().submit(work, start, stop, *arguments) for start, stop in pairwise(bounds[1:])]
+    work(bounds[0], bounds[1], *arguments)  # the first share is this thread's
     for future in running:
         future.result()
-
-
-_spare: deque[np.ndarray] = deque(maxlen=1)
-_LARGEST_SPARE = 256 << 20  # bytes
-
-
-def recycled_empty(shape: tuple[int, ...]) -> np.ndarray:
-    """A float32 array, in the memory of the last such array of its size that nothing refers to any more.
-
-    The system clears new pages, which takes longer than demodulating into them, and a batch asks again and again.
-    """
-    try:
-        block = _spare.pop()
-    except IndexError:
-        block = np.empty(0, f32)
-    if block.shape != shape:
-        block = np.empty(shape, f32)
-    if not 0 < block.nbytes <= _LARGEST_SPARE:
-        return block
-    lent = np.asarray(block.data)  # every view of it keeps it alive, as its own base is no array
-    weakref.finalize(lent, _spare.append, block)
-    return lent
 
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
     """A float32 array that starts on a cache line, which TensorFlow can use without copying it."""
     size = int(np.prod(shape))
-    buffer = np.empty(size + 16, f32)
-    first = -buffer.ctypes.data % 64 // 4
+    value_bytes = np.dtype(f32).itemsize
+    buffer = np.empty(size + _CACHE_LINE_BYTES // value_bytes, f32)
+    bytes_to_next_line = -buffer.ctypes.data % _CACHE_LINE_BYTES
+    first = bytes_to_next_line // value_bytes
     return buffer[first : first + size].reshape(shape)
 
 
 @inline
 def fast_log(value: Any) -> Any:
-    """Natural log of a positive float32, to 1e-6."""
+    """Natural log of a positive float32, to 1e-6. Unlike np.log, it lets a kernel's loop vectorise."""
+    # Split the value into 2^exponent × mantissa, with the mantissa between √½ and √2.
     bits = f32(value).view(np.int32)
-    exponent = np.int32(np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23))  # leaves a mantissa in [√½, √2)
-    mantissa = np.int32(bits - np.int32(exponent << np.int32(23))).view(f32)
+    exponent = np.int32(np.int32(bits - np.int32(_BITS_OF_ROOT_HALF)) >> np.int32(MANTISSA_BITS))
+    mantissa = np.int32(bits - np.int32(exponent << np.int32(MANTISSA_BITS))).view(f32)
+    # ln(mantissa) = 2 artanh(ratio), whose series converges quickly.
     ratio = (mantissa - f32(1)) / (mantissa + f32(1))
     square = ratio * ratio
     series = f32(2) + square * (f32(2 / 3) + square * (f32(2 / 5) + square * f32(2 / 7)))
-    return f32(exponent) * f32(0.6931471805599453) + ratio * series
+    return f32(exponent) * f32(_LN_2) + ratio * series
 
 
 @inline
 def fast_exp(value: Any) -> Any:
-    """exp of a float32 between -80 and 80, to a relative 1e-5."""
-    whole = np.floor(value * f32(1.4426950408889634) + f32(0.5))
-    rest = value - whole * f32(0.6931471805599453)
+    """exp of a float32 between -80 and 80, to a relative 1e-5. Unlike np.exp, it lets a kernel's loop vectorise."""
+    # exp(value) = 2^exponent × exp(rest), with a rest so small that six terms of Taylor's series are enough.
+    exponent = np.floor(value * f32(1 / _LN_2) + f32(0.5))
+    rest = value - exponent * f32(_LN_2)
     tail = f32(1 / 6) + rest * (f32(1 / 24) + rest * f32(1 / 120))
     series = f32(1) + rest * (f32(1) + rest * (f32(0.5) + rest * tail))
-    return series * np.int32(np.int32(np.int32(whole) + np.int32(127)) << np.int32(23)).view(f32)
+    biased_exponent = np.int32(np.int32(exponent) + np.int32(_EXPONENT_BIAS))
+    power_of_two = np.int32(biased_exponent << np.int32(MANTISSA_BITS)).view(f32)
+    return series * power_of_two
