@@ -4,15 +4,18 @@ from enum import IntFlag
 
 
 class Quality(IntFlag):
-    """Bits of `quality.ome.tif`. 0 is good."""
+    """Bits of `quality.ome.tif`. 0 is good. Properties are NaN under every flag but POOR_FIT and AMBIGUOUS."""
 
     SATURATED = 1
     LOW_SIGNAL = 2
     OUT_OF_RANGE = 4  # no properties within the light model's range explain the reflectance
-    POOR_FIT = 8  # the only flag under which values are kept
+    POOR_FIT = 8  # the best properties leave a residual of over 5σ
     NO_REFERENCE = 16  # the reference is dark or saturated here
     TOO_STEEP = 32
+    AMBIGUOUS = 64  # two media fit alike, and the values may be the wrong one's
 
 
 # Faults of the measurement itself, as opposed to the light model's view of it.
 UNMEASURED = Quality.SATURATED | Quality.LOW_SIGNAL | Quality.NO_REFERENCE | Quality.TOO_STEEP
+# The flags under which values are kept.
+DOUBTFUL = Quality.POOR_FIT | Quality.AMBIGUOUS
