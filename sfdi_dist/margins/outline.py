@@ -1,29 +1,81 @@
-"""Finding the specimen on a dark backdrop."""
+"""Finding the specimen in the frame."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 
-from sfdi_dist.optics.exposure import backdrop_level
+from sfdi_dist.margins.backdrop import black_backdrop, dark_pixels, frame_edge, white_backdrop
+from sfdi_dist.optics.quality import UNMEASURED, Quality
 
-_SPECK = 64  # pixels
+_SPECK = 64  # pixels; a smaller bright thing is dust, and a smaller gap is no backdrop
+_SHEET_EDGE = 11  # pixels, across the blur between a white sheet and a black table beyond it
+_HIDDEN = np.uint8(UNMEASURED & ~Quality.LOW_SIGNAL)  # a dark pixel was measured, and may be backdrop
 
 
-def find_tissue(brightness: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-    """The specimen, as bool (y, x), from R at the lowest frequency and brightest wavelength.
+def find_specimen(
+    cube: np.ndarray,
+    flags: np.ndarray,
+    *,
+    wavelengths_nm: Sequence[float],
+    frequencies_per_mm: Sequence[float],
+    pixel_size_mm: float,
+) -> np.ndarray:
+    """Find the specimen on a black or a white backdrop.
 
-    The backdrop must be dark in absolute terms, so a frame that is all tissue stays so. Dark holes inside
-    the specimen count as tissue, and so does a `hidden` area (unlit, or too steep) that adjoins it: it may be.
+    All that adjoins it and is not plainly the backdrop is part of it, such as ink, glare and pixels that were not
+    measured. So are the holes in it. A frame that shows no backdrop is all specimen.
+
+    Args:
+        cube: Reflectance as (wavelength, frequency, y, x), with NaN where it is unknown.
+        flags: uint8 (y, x), the `Quality` bits of any wavelength.
+        wavelengths_nm: The cube's wavelengths.
+        frequencies_per_mm: The cube's spatial frequencies.
+        pixel_size_mm: The side of a pixel.
+
+    Returns:
+        bool (y, x), true on the specimen.
     """
-    sampled = brightness[::4, ::4]
-    lit = sampled[sampled > backdrop_level(0)]
-    bright = brightness > backdrop_level(np.percentile(lit, 90) if lit.size else 0)
-    parts, count = ndimage.label(bright | hidden)
-    keep = np.bincount(parts[bright], minlength=count + 1) >= min(_SPECK, brightness.size // 4)
-    keep[0] = False
+    planar = cube[:, np.argmin(frequencies_per_mm)]
+    brightness = np.fmax.reduce(planar)
+    hidden = ((flags & _HIDDEN) != 0) | ~np.isfinite(planar).all(axis=0)
+    glare = (flags & np.uint8(Quality.SATURATED)) != 0
+    too_dark = dark_pixels(brightness)
+    dark = too_dark & ~hidden
+    black = black_backdrop(planar, dark, pixel_size_mm)
 
-    gaps, count = ndimage.label(~keep[parts])
+    white = white_backdrop(cube, dark, wavelengths_nm, frequencies_per_mm, pixel_size_mm)
+    if white is not None:
+        # Black that adjoins the specimen may be ink. Elsewhere it is the table, and glare is the sheet's.
+        table = ndimage.maximum_filter(black, _SHEET_EDGE) if black.any() else black
+        specimen = _parts_with(~white & ~hidden & ~table, within=~white)
+        if specimen.any():
+            return _with_holes_filled(specimen)
+
+    lit = (np.isfinite(brightness) & ~too_dark) | glare
+    return _with_holes_filled(_parts_with(lit, within=~black))
+
+
+def _parts_with(evidence: np.ndarray, *, within: np.ndarray) -> np.ndarray:
+    """The connected parts of `within` that hold more than a speck of `evidence`."""
+    parts, count = ndimage.label(within)
+    evidence_pixels = np.bincount(parts[evidence], minlength=count + 1)
+    kept = evidence_pixels >= min(_SPECK, within.size // 4)
+    kept[0] = False
+    return kept[parts]
+
+
+def _with_holes_filled(specimen: np.ndarray) -> np.ndarray:
+    """Add every gap but those that reach the frame's edge and are more than a speck."""
+    gaps, count = ndimage.label(~specimen)
     outside = np.zeros(count + 1, bool)
-    outside[np.concatenate([gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]])] = True
+    outside[frame_edge(gaps)] = True
     outside &= np.bincount(gaps.ravel(), minlength=count + 1) >= _SPECK
     outside[0] = False
     return ~outside[gaps]
+
+
+def find_tissue(brightness: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """The specimen on a dark backdrop, from its brightness alone."""
+    lit = np.isfinite(brightness) & ~dark_pixels(brightness)
+    return _with_holes_filled(_parts_with(lit, within=lit | hidden))

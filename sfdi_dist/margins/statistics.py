@@ -1,46 +1,57 @@
 """The mean and spread of a map over each labelled region."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import ndimage
-from skimage.measure import label
-
-from sfdi_dist.kernels import kernel
+from skimage import measure
 
 
-def connected_regions(labels: np.ndarray) -> tuple[np.ndarray, list[tuple[int, int, int]]]:
-    """Each connected area of one label numbered from 1, and for each its (label, y, x), at the middle of its box."""
-    regions = label(labels).astype(np.int32)
-    described = [
-        (
-            int(labels[rows.start, columns][regions[rows.start, columns] == number][0]),
-            (rows.start + rows.stop) // 2,
-            (columns.start + columns.stop) // 2,
-        )
-        for number, (rows, columns) in enumerate(ndimage.find_objects(regions), 1)
-    ]
+def connected_regions(labels: np.ndarray) -> tuple[list[np.ndarray], list[tuple[int, int, int]]]:
+    """Split a label image into its connected regions.
+
+    Args:
+        labels: Integers as (y, x), with 0 where there is no label.
+
+    Returns:
+        For each region, the indices of its pixels in the flattened image. Then, for each region, its label and the
+        row and column of the middle of its bounding box.
+    """
+    numbered = measure.label(labels)
+    indices_by_number = ndimage.value_indices(numbered.ravel(), ignore_value=0)
+    regions = []
+    described = []
+    for number, (rows, columns) in enumerate(ndimage.find_objects(numbered), start=1):
+        (pixels,) = indices_by_number[number]
+        regions.append(pixels)
+        label = int(labels.flat[pixels[0]])
+        described.append((label, (rows.start + rows.stop) // 2, (columns.start + columns.stop) // 2))
     return regions, described
 
 
-@kernel
-def _sums(regions: np.ndarray, count: int, values: np.ndarray, flags: np.ndarray) -> np.ndarray:
-    sums = np.zeros((count + 1, 3))
-    current, pixels, total, squares = 0, 0.0, 0.0, 0.0
-    for pixel in range(regions.size + 1):  # a run of one region at a time, which keeps its sums in registers
-        if pixel == regions.size or regions[pixel] != current:
-            sums[current, 0] += pixels
-            sums[current, 1] += total
-            sums[current, 2] += squares
-            if pixel == regions.size:
-                break
-            current, pixels, total, squares = regions[pixel], 0.0, 0.0, 0.0
-        value = np.float64(values[pixel])
-        if current and not flags[pixel] and value == value:
-            pixels, total, squares = pixels + 1, total + value, squares + value * value
-    return sums[1:]
+def mean_and_spread(
+    regions: Sequence[np.ndarray], count: int, values: np.ndarray, flags: np.ndarray
+) -> list[list[float]]:
+    """Summarise a map over regions, leaving out the pixels that are unknown or flagged.
 
+    Each region's pixels are picked out by index, as `ndimage.mean` would sort through the whole image for every map.
 
-def mean_and_spread(regions: np.ndarray, count: int, values: np.ndarray, flags: np.ndarray) -> list[list[float]]:
-    """For each region (pixels, mean, standard deviation) of the values that are known and not flagged."""
-    pixels, total, squares = _sums(regions.ravel(), count, values.ravel(), flags.ravel()).T
-    mean = total / np.maximum(pixels, 1)
-    return np.stack([pixels, mean, np.sqrt(np.maximum(squares / np.maximum(pixels, 1) - mean**2, 0))], axis=1).tolist()
+    Args:
+        regions: The pixels of each region, from `connected_regions`.
+        count: How many of the regions to summarise.
+        values: The map, as (y, x).
+        flags: Its quality flags, as (y, x), with 0 where it is good.
+
+    Returns:
+        For each region [pixels used, mean, standard deviation], or zeros if no pixel could be used.
+    """
+    usable = ((flags == 0) & np.isfinite(values)).ravel()
+    flat_values = values.ravel()
+    summaries: list[list[float]] = []
+    for pixels in regions[:count]:
+        used = flat_values.take(pixels)[usable.take(pixels)].astype(np.float64)
+        if used.size:
+            summaries.append([used.size, float(used.mean()), float(used.std())])
+        else:
+            summaries.append([0, 0.0, 0.0])
+    return summaries
