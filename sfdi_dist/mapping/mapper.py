@@ -1,67 +1,72 @@
 """From a calibrated scan to its maps. Python, the command line and the service all use this one mapper."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sfdi_dist.acquisition.scan import Scan
 from sfdi_dist.errors import UsageError
+from sfdi_dist.mapping.binning import binned
 from sfdi_dist.mapping.estimator import PropertyEstimator, PropertyMaps
+from sfdi_dist.mapping.named_maps import NamedMap, quantity_named
+from sfdi_dist.mapping.photo import true_colour
+from sfdi_dist.mapping.verdict import Calls, Evidence, Rule, judge
 from sfdi_dist.models.card import ModelCard
-from sfdi_dist.optics.exposure import flag_weak_signal
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.optics.spectra import haemoglobin_maps, scattering_maps
-from sfdi_dist.settings import Settings
+from sfdi_dist.settings import Maps, Settings
 from sfdi_dist.storage import files
 from sfdi_dist.study.schema import Setup
 from sfdi_dist.study.spectral_tables import extinction
 
 if TYPE_CHECKING:
-    from sfdi_dist.margins.regions import Margins
     from sfdi_dist.models.model import Model
 
-NO_CALL = 255
 # Every other field of `settings.maps` counts for the property maps too, so a new one cannot leave stale files.
 _OPTIONS_OF_CALLS_ALONE = {"stride", "context", "threshold", "margin_mm", "smallest_region_mm2"}
 
 
 @dataclass(frozen=True)
-class Calls:
-    probabilities: np.ndarray  # float32 (class, y, x)
-    risk: np.ndarray  # (y, x): the malignant classes' probabilities, added
-    classes: np.ndarray  # uint8 (y, x): 0 background, k the k-th class, 255 no call
-    unfamiliar_area_mm2: float
-    threshold: float
-    margins: "Margins"
-    card: ModelCard
-
-
-@dataclass(frozen=True)
 class SampleMaps:
-    properties: PropertyMaps
-    derived: dict[str, np.ndarray]  # (y, x) each
+    """All that was found in one scan. Iterating gives each `NamedMap`, and `maps["mua"]` gives one by its name."""
+
+    maps: list[NamedMap]
     calls: Calls | None
+    """None where there was no model."""
 
+    def __iter__(self) -> Iterator[NamedMap]:
+        return iter(self.maps)
 
-def _binned(scan: Scan, setup: Setup, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Reflectance averaged over squares, and its flags. Pixels past the last whole square are dropped."""
-    rows, columns = (length // side for length in scan.cube.shape[-2:])
-    if not rows * columns:
-        raise UsageError(f"--bin {side} is larger than the scan, {scan.cube.shape[-2:]}. Use a smaller one.")
-    corners = [np.s_[..., y : rows * side : side, x : columns * side : side] for y, x in np.ndindex(side, side)]
-    cube = np.ascontiguousarray(sum(scan.cube[corner] for corner in corners) / np.float32(side**2))
-    quality = np.bitwise_or.reduce([scan.quality[corner] for corner in corners]) & ~np.uint8(Quality.LOW_SIGNAL)
-    flag_weak_signal(cube, setup.frequencies_per_mm, quality)
-    return cube, quality
+    def __getitem__(self, name: str) -> NamedMap:
+        by_name = {named.quantity.name: named for named in self.maps}
+        return by_name[name]
+
+    def of_properties(self) -> list[NamedMap]:
+        """The maps of measured properties of the tissue."""
+        return [named for named in self.maps if named.quantity.is_property]
 
 
 class Mapper:
-    """With a model's `card` it gives margin maps too. Without one it needs no TensorFlow."""
+    """Maps scans, keeping the solver's tables and the model's networks from one scan to the next.
+
+    Parameters
+    ----------
+    settings
+        Those that apply are the light model, the solver and `maps`.
+    model_folder
+        Where the classifier and the `network` solver are read from, if either is used.
+    card
+        The card in that folder. With one the mapper gives margin maps too. Without one it gives properties
+        alone, and needs no TensorFlow.
+    """
 
     def __init__(self, settings: Settings, model_folder: str | None = None, card: ModelCard | None = None) -> None:
-        self.settings, self.model_folder, self.card = settings, model_folder, card
+        self.settings = settings
+        self.model_folder = model_folder
+        self.card = card
         self.light_model = card.provenance.light_model if card else settings.light_model
         self._estimators: dict[tuple[object, ...], PropertyEstimator] = {}
 
@@ -84,6 +89,7 @@ class Mapper:
 
     @cached_property
     def model(self) -> "Model":
+        """The trained model. TensorFlow is imported when this is first asked for."""
         from sfdi_dist.models.family import share_the_machine
         from sfdi_dist.models.model import Model
 
@@ -92,60 +98,115 @@ class Mapper:
         return Model(self.card, self.model_folder)
 
     def require_same_instrument(self, setup: Setup, study_path: str) -> None:
-        if self.card and (differences := self.card.provenance.instrument.differences(setup.instrument())):
+        """Refuse a study whose wavelengths, frequencies, pixel size or polarisers are not the model's."""
+        if self.card is None:
+            return
+        differences = self.card.provenance.instrument.differences(setup.instrument())
+        if differences:
             raise UsageError(
                 f"{study_path} is from another instrument than the model's: {'; '.join(differences)}. Train a model "
                 "on this instrument, or use `sfdi properties`, which needs none."
             )
 
+    def __call__(self, scan: Scan, setup: Setup) -> SampleMaps:
+        """Every map of a scan that the settings, its wavelengths and the model allow."""
+        arrays = {"photo": true_colour(scan.cube[:, scan.lowest_frequency], setup.wavelengths_nm)}
+        if self.settings.maps.save_reflectance:
+            arrays["reflectance"] = scan.cube
+
+        properties = self.properties(scan, setup)
+        arrays["mua"] = properties.mua
+        arrays["musp"] = properties.musp
+        if properties.gamma is not None:
+            arrays["gamma"] = properties.gamma
+        arrays["quality"] = properties.quality
+        arrays |= scattering_maps(setup.wavelengths_nm, properties.musp)
+        arrays |= haemoglobin_maps(setup.wavelengths_nm, properties.mua, extinction(setup))
+
+        calls = None
+        if self.card:
+            calls = self.calls(scan, setup)
+            arrays["probabilities"] = calls.probabilities
+            arrays["classes"] = calls.classes
+        return SampleMaps([self._named(name, values, setup) for name, values in arrays.items()], calls)
+
     def properties(self, scan: Scan, setup: Setup) -> PropertyMaps:
-        used, gamma = setup.inversion()
-        key = tuple(setup.frequencies_per_mm[index] for index in used), setup.refractive_index, gamma
-        if key not in self._estimators:
-            estimator = PropertyEstimator(
-                *key[:2], self.light_model, self.settings.solver, gamma=gamma, model_folder=self.model_folder
-            )
-            self._estimators = {key: estimator}  # only the last, as its tables are large
-        side = self.settings.maps.bin
-        cube, quality = _binned(scan, setup, side) if side > 1 else (scan.cube, scan.quality)
-        return self._estimators[key].of_cube(cube if len(used) == cube.shape[1] else cube[:, used], quality)
+        """μa, μs′, γ and their quality flags, each as (wavelength, y, x), after any binning."""
+        cube = scan.cube
+        quality = scan.quality
+        if self.settings.maps.bin > 1:
+            cube, quality = binned(cube, quality, setup.frequencies_per_mm, self.settings.maps.bin)
+
+        used, assumed_gamma = setup.inversion()
+        if len(used) < len(setup.frequencies_per_mm):
+            cube = cube[:, used]
+        frequencies = tuple(setup.frequencies_per_mm[index] for index in used)
+        return self._estimator(frequencies, setup.refractive_index, assumed_gamma).of_cube(cube, quality)
 
     def calls(self, scan: Scan, setup: Setup) -> Calls:
-        from sfdi_dist.margins.outline import find_tissue
-        from sfdi_dist.margins.regions import measure_margins
+        """The scan's classes, regions and status. It needs a model."""
+        options = self.settings.maps
+        return judge(gather_evidence(self.model, scan, setup, options), rule_for(self.model.card, setup, options))
 
-        card, options, pixel_size_mm = self.model.card, self.settings.maps, setup.instrument().pixel_size_mm
-        probabilities, unfamiliar = self.model.assess(scan.cube, context=options.context, stride=options.stride)
-        tissue = scan.tissue
-        if tissue is None:
-            glaring = (scan.flags & np.uint8(Quality.SATURATED)) != 0
-            tissue = find_tissue(np.fmax(scan.brightness, glaring), scan.unknown())
-        unseen = scan.unusable() | (scan.brightness < card.normalisation.darkest)
-        uncalled = tissue & (unseen | unfamiliar)
+    def _estimator(self, frequencies: tuple[float, ...], n: float, gamma: float | None) -> PropertyEstimator:
+        key = (frequencies, n, gamma)
+        if key not in self._estimators:
+            estimator = PropertyEstimator(
+                frequencies, n, self.light_model, self.settings.solver, gamma=gamma, model_folder=self.model_folder
+            )
+            self._estimators = {key: estimator}  # only the last is kept, as its tables are large
+        return self._estimators[key]
 
-        classes, best = np.ones(tissue.shape, np.uint8), probabilities[0]
-        for number, layer in enumerate(probabilities[1:], 2):  # an argmax over the first axis is five times slower
-            np.maximum(classes, (layer > best) * np.uint8(number), out=classes)
-            best = np.maximum(best, layer)
-        classes = classes * tissue | uncalled * np.uint8(NO_CALL)
+    def _named(self, name: str, values: np.ndarray, setup: Setup) -> NamedMap:
+        """Attach to an array its quantity, its coordinates and its pixel size."""
+        quantity = quantity_named(name)
+        known: dict[str, Any] = {"wavelength": setup.wavelengths_nm, "frequency": setup.frequencies_per_mm}
+        if self.card:
+            known["class"] = self.card.provenance.classes
+        coordinates = {axis: known[axis] for axis in quantity.axes if axis in known}
+        side = self.settings.maps.bin if quantity.binned else 1
+        pixel_size_mm = None if setup.pixel_size_mm is None else side * setup.pixel_size_mm
+        return NamedMap(quantity, values, coordinates, side, pixel_size_mm)
 
-        risk, threshold = probabilities[card.malignant].sum(axis=0), options.threshold or card.threshold
-        margins = measure_margins(
-            risk >= threshold,
-            uncalled,
-            tissue,
-            pixel_size_mm=pixel_size_mm,
-            view=setup.view,
-            margin_mm=options.margin_mm,
-            smallest_region_mm2=options.smallest_region_mm2,
-            # One hard validation patient can set the model's threshold so low that every specimen has a region.
-            likely=None if options.threshold else risk >= 0.5,
-        )
-        unfamiliar_area = int(np.count_nonzero(uncalled & ~unseen)) * pixel_size_mm**2
-        return Calls(probabilities, risk, classes, unfamiliar_area, threshold, margins, card)
 
-    def __call__(self, scan: Scan, setup: Setup) -> SampleMaps:
-        maps = self.properties(scan, setup)
-        derived = scattering_maps(setup.wavelengths_nm, maps.musp)
-        derived |= haemoglobin_maps(setup.wavelengths_nm, maps.mua, extinction(setup))
-        return SampleMaps(maps, derived, self.calls(scan, setup) if self.card else None)
+def gather_evidence(model: "Model", scan: Scan, setup: Setup, options: Maps) -> Evidence:
+    """Run the model over a scan, and find the specimen and what cannot be called in it."""
+    from sfdi_dist.margins.outline import find_tissue  # SciPy would slow `sfdi properties`
+
+    probabilities, unfamiliar = model.assess(scan.cube, context=options.context, stride=options.stride)
+    tissue = scan.tissue
+    if tissue is None:
+        glaring = (scan.flags & np.uint8(Quality.SATURATED)) != 0
+        tissue = find_tissue(np.fmax(scan.brightness, glaring), scan.unknown())
+    too_dark = scan.brightness < model.card.normalisation.darkest
+    return Evidence(
+        probabilities=probabilities,
+        tissue=tissue,
+        unmeasured=scan.unusable() | too_dark,
+        unfamiliar=unfamiliar,
+        pixel_size_mm=setup.instrument().pixel_size_mm,
+        view=setup.view,
+    )
+
+
+def rule_for(card: ModelCard, setup: Setup, options: Maps) -> Rule:
+    """The model's own rule, with what the user has set in its place."""
+    return Rule(
+        malignant=card.malignant,
+        threshold=options.threshold or card.threshold,
+        # One hard validation patient can set the model's threshold so low that every specimen has a region.
+        must_be_likely=options.threshold is None,
+        margin_mm=options.margin_mm,
+        smallest_region_mm2=options.smallest_region_mm2,
+        untrained_malignant=_untrained_malignant(card, setup),
+    )
+
+
+def _untrained_malignant(card: ModelCard, setup: Setup) -> tuple[str, ...]:
+    """The classes that the model or the study calls malignant, and of which the model has seen no example."""
+    untrained = [name for name in card.provenance.malignant if name in card.untrained_classes]
+    in_model = {name.casefold() for name in card.provenance.classes}
+    for name in setup.malignant:
+        if name.casefold() not in in_model and setup.group_of(name).casefold() not in in_model:
+            untrained.append(name)
+    return tuple(untrained)

@@ -1,4 +1,4 @@
-"""What the pages share: their templates, and tables that stay text in a spreadsheet."""
+"""What the pages and tables share: the templates, and CSV that stays text in a spreadsheet."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -11,9 +11,20 @@ import jinja2
 
 from sfdi_dist import __version__
 
+_STARTS_OF_FORMULAS = ("=", "+", "-", "@")
+
 
 def _figure(value: float | None, digits: int = 3) -> str:
-    return "–" if value is None else f"{value:.0f}" if abs(value) >= 10**digits else f"{value:.{digits}g}"
+    """A number to this many significant digits. A larger one is written whole, and a missing one as a dash."""
+    if value is None:
+        return "–"
+    if abs(value) >= 10**digits:
+        return f"{value:.0f}"
+    return f"{value:.{digits}g}"
+
+
+def _path_segment(name: str) -> str:
+    return quote(name, safe="")
 
 
 @cache
@@ -25,21 +36,29 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(figure=_figure, segment=lambda name: quote(name, safe=""))
+    templates.filters["figure"] = _figure
+    templates.filters["segment"] = _path_segment
     templates.globals["version"] = __version__
     return templates
 
 
 def render(template: str, **values: Any) -> bytes:
+    """A page in UTF-8, from a file in templates/ and the values that it names. Text in them is escaped."""
     return _templates().get_template(template).render(values).encode()
 
 
-def csv_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
-    def as_text(cell: Any) -> Any:
-        if isinstance(cell, float):
-            return f"{cell:.6g}"
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, str) and value.lstrip().startswith(_STARTS_OF_FORMULAS):
+        return f"'{value}"
+    return value
 
+
+def csv_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """A CSV file. None is an empty cell, and text that a spreadsheet would run as a formula gets a ' before it."""
     text = StringIO()
-    csv.writer(text).writerows([header, *([as_text(cell) for cell in row] for row in rows)])
-    return text.getvalue().encode("utf-8-sig")  # without the mark Excel misreads Müller
+    writer = csv.writer(text)
+    for row in (header, *rows):
+        writer.writerow([_cell(value) for value in row])
+    return text.getvalue().encode("utf-8-sig")  # without the byte-order mark Excel misreads Müller

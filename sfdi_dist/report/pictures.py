@@ -1,6 +1,8 @@
 """Maps as pictures, without Matplotlib's figures, which would take longer than the maps themselves."""
 
+import math
 from base64 import b64encode
+from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
 
@@ -9,25 +11,37 @@ from PIL import Image, ImageDraw, ImageFont
 
 from sfdi_dist.report import colour
 
-_UNKNOWN = 255  # the palette's last entry
-_OVERVIEW_SIDE = 640
+_TOP_LEVEL = colour.RAMP_LEVELS - 1
+_UNKNOWN_LEVEL = colour.RAMP_LEVELS
+_UNKNOWN_GREY = (128, 128, 128)
+
+THUMBNAIL_CAPTION = "Thumbnail. Draw labels on photo.ome.tif."
+_THUMBNAIL_SIDE = 640  # pixels, like the lengths below
+_INSET = 14
+_LINE_HEIGHT = 24
+_HATCH_PERIOD = 6
+_OVERLAY_OPACITY = 215  # of 255
 
 
 def encoded(picture: Image.Image, kind: str = "PNG") -> bytes:
+    """The bytes of a PNG or JPEG file."""
     file = BytesIO()
     picture.save(file, kind, compress_level=1, quality=88)
     return file.getvalue()
 
 
-def data_uri(content: bytes, kind: str = "image/png") -> str:
-    return f"data:{kind};base64,{b64encode(content).decode()}"
+def data_uri(content: bytes, media_type: str = "image/png") -> str:
+    """A file as an address that holds it, so that a page needs no other file."""
+    return f"data:{media_type};base64,{b64encode(content).decode()}"
 
 
 def step_for(shape: tuple[int, ...], longest: int) -> int:
-    return -(-max(shape) // longest)
+    """The least step between pixels that leaves no side of an image with more than `longest` of them."""
+    return math.ceil(max(shape) / longest)
 
 
 def indexed(indices: np.ndarray, palette: np.ndarray) -> str:
+    """The data URI of a PNG, from uint8 (y, x) places in a uint8 (colour, 3) palette."""
     picture = Image.fromarray(np.ascontiguousarray(indices))
     picture.putpalette(palette.tobytes())
     return data_uri(encoded(picture))
@@ -35,7 +49,7 @@ def indexed(indices: np.ndarray, palette: np.ndarray) -> str:
 
 @dataclass(frozen=True)
 class Layer:
-    """A map whose palette runs evenly from `low` to `high`."""
+    """A map in the viewer. Its colours run evenly through the Matplotlib colour map `ramp`, from `low` to `high`."""
 
     key: str
     title: str
@@ -46,6 +60,18 @@ class Layer:
     ramp: str
     median: float | None
     pixels_per_point: int
+    """How many of the scan's pixels lie along the side of one of the picture's."""
+
+
+def _range_and_median(values: np.ndarray) -> tuple[float, float, float | None]:
+    """(low, high, median) of a map, leaving out its extreme half percent at each end."""
+    sampled = values[::3, ::3]
+    known = sampled[np.isfinite(sampled)]
+    if known.size == 0:
+        return 0.0, 1.0, None
+    low, median, high = np.percentile(known, [0.5, 50, 99.5]).tolist()
+    least_range = 0.01 * abs(low) + 1e-6  # a uniform map must not stretch its rounding errors over the ramp
+    return low, max(high, low + least_range), median
 
 
 def value_layer(
@@ -59,43 +85,103 @@ def value_layer(
     ramp: str = "viridis",
     span: tuple[float, float] | None = None,
 ) -> Layer:
+    """Draw a map for the viewer.
+
+    Parameters
+    ----------
+    key
+        The picture's id on the page.
+    title
+        What the page calls it.
+    unit
+        Of the values.
+    values
+        float32 (y, x), NaN where unknown.
+    scale
+        How many of the scan's pixels lie along the side of one of the map's.
+    longest
+        The most pixels along the picture's side.
+    ramp
+        The name of a Matplotlib colour map.
+    span
+        The values at the ramp's two ends. By default they suit the map.
+    """
     step = step_for(values.shape, longest)
     shown = np.ascontiguousarray(values[::step, ::step])
-    known = shown[::3, ::3][np.isfinite(shown[::3, ::3])]
-    low, median, high = np.percentile(known, [0.5, 50, 99.5]).tolist() if known.size else (0.0, None, 1.0)
-    low, high = span or (low, max(high, low + 0.01 * abs(low) + 1e-6))
-    levels = np.clip((shown - np.float32(low)) * np.float32(254 / (high - low)) + np.float32(0.5), 0, 254)
-    palette = np.vstack([colour.ramp(ramp), np.full(3, 128, np.uint8)])
-    return Layer(
-        key,
-        title,
-        unit,
-        indexed(np.fmin(levels, _UNKNOWN).astype(np.uint8), palette),
-        low,
-        high,
-        ramp,
-        median,
-        scale * step,
-    )
+    low, high, median = _range_and_median(shown)
+    if span is not None:
+        low, high = span
+
+    levels = (shown - np.float32(low)) * np.float32(_TOP_LEVEL / (high - low))
+    levels = np.clip(levels + np.float32(0.5), 0, _TOP_LEVEL)  # the half makes the cast below round
+    levels = np.fmin(levels, _UNKNOWN_LEVEL)  # replaces NaN
+    palette = np.vstack([colour.ramp(ramp), np.array(_UNKNOWN_GREY, np.uint8)])
+    uri = indexed(levels.astype(np.uint8), palette)
+    return Layer(key, title, unit, uri, low, high, ramp, median, pixels_per_point=scale * step)
 
 
-def overview(
-    photo: Image.Image, malignant: np.ndarray | None, uncalled: np.ndarray | None, width_mm: float | None, note: str
+def thumbnail(
+    photo: Image.Image,
+    malignant: np.ndarray | None,
+    uncalled: np.ndarray | None,
+    width_mm: float | None,
+    caveats: Sequence[str],
 ) -> bytes:
-    """A JPEG of the specimen with what is malignant and uncalled laid over it, and a scale bar."""
-    size = tuple(max(1, round(length * _OVERVIEW_SIDE / max(photo.size))) for length in photo.size)
-    picture = photo.resize(size, Image.Resampling.BILINEAR)  # type: ignore[arg-type]
-    hatch = np.add.outer(np.arange(size[1]), np.arange(size[0])) % 6 < 3
-    for mask, paint, pattern in ((malignant, colour.MALIGNANT, True), (uncalled, colour.NO_CALL, hatch)):
-        if mask is not None:
-            covered = np.asarray(Image.fromarray(mask).resize(picture.size)) & pattern
-            picture.paste(paint, mask=Image.fromarray(covered * np.uint8(215)))
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(18)
-    lettering = {"fill": "white", "font": font, "stroke_width": 2, "stroke_fill": "black"}
+    """A JPEG of the specimen, 640 pixels on its longer side, which says that it is no picture to draw labels on.
+
+    Parameters
+    ----------
+    photo
+        The specimen in colour, at any size.
+    malignant
+        bool (y, x), painted orange.
+    uncalled
+        bool (y, x), hatched in white.
+    width_mm
+        The width of the field, for a scale bar.
+    caveats
+        Lines to write at the top.
+    """
+    zoom = _THUMBNAIL_SIDE / max(photo.size)
+    width = max(1, round(zoom * photo.width))
+    height = max(1, round(zoom * photo.height))
+    picture = photo.resize((width, height), Image.Resampling.BILINEAR)
+
+    if malignant is not None:
+        _paint(picture, _resized(malignant, picture), colour.MALIGNANT)
+    if uncalled is not None:
+        diagonals = np.add.outer(np.arange(height), np.arange(width))
+        hatching = diagonals % _HATCH_PERIOD < _HATCH_PERIOD // 2
+        _paint(picture, _resized(uncalled, picture) & hatching, colour.NO_CALL)
     if width_mm:
-        decade = 10 ** np.floor(np.log10(width_mm / 4))
-        bar = max(factor * decade for factor in (1, 2, 5) if factor * decade <= width_mm / 4)
-        draw.rectangle((14, size[1] - 20, 14 + bar / width_mm * size[0], size[1] - 14), "white", "black")
-        draw.text((14, size[1] - 44), f"{bar:g} mm", **lettering)  # type: ignore[arg-type]
-    draw.text((14, 10), note, **lettering)  # type: ignore[arg-type]
+        _draw_scale_bar(picture, width_mm)
+    for line, text in enumerate([THUMBNAIL_CAPTION, *caveats]):
+        _write(picture, _INSET + line * _LINE_HEIGHT, text)
     return encoded(picture, "JPEG")
+
+
+def _resized(mask: np.ndarray, picture: Image.Image) -> np.ndarray:
+    return np.asarray(Image.fromarray(mask).resize(picture.size))
+
+
+def _paint(picture: Image.Image, where: np.ndarray, rgb: tuple[int, int, int]) -> None:
+    opacity = np.where(where, np.uint8(_OVERLAY_OPACITY), np.uint8(0))
+    picture.paste(rgb, mask=Image.fromarray(opacity))
+
+
+def _write(picture: Image.Image, top: int, text: str) -> None:
+    font = ImageFont.load_default(18)
+    ImageDraw.Draw(picture).text((_INSET, top), text, fill="white", font=font, stroke_width=2, stroke_fill="black")
+
+
+def _draw_scale_bar(picture: Image.Image, width_mm: float) -> None:
+    """The bar is 1, 2 or 5 times a power of ten long, and spans at most a quarter of the picture."""
+    longest_mm = width_mm / 4
+    decade = 10 ** math.floor(math.log10(longest_mm))
+    bar_mm = max(factor * decade for factor in (1, 2, 5) if factor * decade <= longest_mm)
+
+    right = _INSET + bar_mm / width_mm * picture.width
+    bottom = picture.height - _INSET
+    top = bottom - 6
+    ImageDraw.Draw(picture).rectangle((_INSET, top, right, bottom), fill="white", outline="black")
+    _write(picture, top - _LINE_HEIGHT, f"{bar_mm:g} mm")

@@ -1,0 +1,84 @@
+"""A sample's result is a list of named maps, and `QUANTITIES` says what each name means.
+
+To add a map, compute it in `Mapper.__call__` and describe it in `QUANTITIES`. Its file, its layer in the viewer and
+its rows in the region table follow from that.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+PLANE = ("y", "x")
+BY_WAVELENGTH = ("wavelength", "y", "x")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """What a map holds, whichever sample it is of."""
+
+    name: str
+    """The key in Python, and the stem of the map's file."""
+    title: str
+    unit: str = ""
+    """Empty for a pure number."""
+    axes: tuple[str, ...] = PLANE
+    binned: bool = True
+    """Whether `--bin` makes the map smaller than the scan."""
+    is_property: bool = True
+    """Whether it is a measured property of the tissue. Those get a layer in the viewer and rows in the region table."""
+    from_classifier: bool = False
+    """Whether the trained classifier made it, so that it carries the model's caveats."""
+
+    @property
+    def file_name(self) -> str:
+        """The name of the map's file in a sample's folder."""
+        return f"{self.name}.ome.tif"
+
+
+QUANTITIES = [
+    Quantity("photo", "Photo", axes=("y", "x", "rgb"), binned=False, is_property=False),
+    Quantity("reflectance", "Reflectance", axes=("wavelength", "frequency", "y", "x"), binned=False, is_property=False),
+    Quantity("mua", "μa", "mm⁻¹", BY_WAVELENGTH),
+    Quantity("musp", "μs′", "mm⁻¹", BY_WAVELENGTH),
+    Quantity("gamma", "γ", "", BY_WAVELENGTH),
+    Quantity("quality", "Quality flags", axes=BY_WAVELENGTH, is_property=False),
+    Quantity("scatter_amplitude", "Scattering amplitude", "mm⁻¹"),
+    Quantity("scatter_power", "Scattering power"),
+    Quantity("hbo2", "Oxyhaemoglobin", "µM"),
+    Quantity("hb", "Deoxyhaemoglobin", "µM"),
+    Quantity("sto2", "Oxygen saturation"),
+    Quantity(
+        "probabilities", "Probability", axes=("class", "y", "x"), binned=False, is_property=False, from_classifier=True
+    ),
+    Quantity("classes", "class", binned=False, is_property=False, from_classifier=True),
+]
+
+
+def quantity_named(name: str) -> Quantity:
+    """The entry of `QUANTITIES` that has this name."""
+    by_name = {quantity.name: quantity for quantity in QUANTITIES}
+    return by_name[name]
+
+
+@dataclass(frozen=True)
+class NamedMap:
+    """One sample's values of a quantity."""
+
+    quantity: Quantity
+    values: np.ndarray
+    """Along `quantity.axes`. Floating-point maps are NaN where the value is unknown."""
+    coordinates: dict[str, tuple[float, ...] | tuple[str, ...]]
+    """Along each of its axes that has them: the wavelengths in nm, the frequencies in mm⁻¹, or the classes' names."""
+    bin: int
+    """How many of the scan's pixels lie along the side of one of this map's."""
+    pixel_size_mm: float | None
+    """The side of one of this map's pixels, where the study gives the scan's."""
+
+    def planes(self) -> Iterator[tuple[float | None, np.ndarray]]:
+        """Yield (wavelength in nm, values (y, x)) for a property. The wavelength is None if the map has no such axis."""
+        if "wavelength" not in self.coordinates:
+            yield None, self.values
+            return
+        for wavelength, plane in zip(self.coordinates["wavelength"], self.values, strict=True):
+            yield float(wavelength), plane
