@@ -44,6 +44,12 @@ class SampleMaps:
         by_name = {named.quantity.name: named for named in self.maps}
         return by_name[name]
 
+    @property
+    def properties(self) -> PropertyMaps:
+        """Until the tests of formats have moved."""
+        gamma = next((named.values for named in self.maps if named.quantity.name == "gamma"), None)
+        return PropertyMaps(self["mua"].values, self["musp"].values, gamma, self["quality"].values)
+
     def of_properties(self) -> list[NamedMap]:
         """The maps of measured properties of the tissue."""
         return [named for named in self.maps if named.quantity.is_property]
@@ -90,11 +96,11 @@ class Mapper:
     @cached_property
     def model(self) -> "Model":
         """The trained model. TensorFlow is imported when this is first asked for."""
-        from sfdi_dist.models.family import share_the_machine
         from sfdi_dist.models.model import Model
+        from sfdi_dist.models.runtime import configure_tensorflow
 
         assert self.card and self.model_folder
-        share_the_machine()
+        configure_tensorflow()
         return Model(self.card, self.model_folder)
 
     def require_same_instrument(self, setup: Setup, study_path: str) -> None:

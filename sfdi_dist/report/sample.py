@@ -60,7 +60,9 @@ def _property_layers(maps: SampleMaps, wavelengths_nm: tuple[float, ...]) -> lis
             else:
                 continue
             key = f"{quantity.name}-{wavelength}"
-            layers.append(pictures.value_layer(key, title, quantity.unit, values, scale=named.bin, longest=_COARSE_SIDE))
+            layers.append(
+                pictures.value_layer(key, title, quantity.unit, values, scale=named.bin, longest=_COARSE_SIDE)
+            )
     return layers
 
 

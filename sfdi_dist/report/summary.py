@@ -9,7 +9,7 @@ from sfdi_dist.acquisition.scan import Scan
 from sfdi_dist.mapping.verdict import Calls
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.report import colour
-from sfdi_dist.storage.formats import FORMAT_VERSION
+from sfdi_dist.storage.formats import MARGINS_FORMAT
 from sfdi_dist.study.schema import Sample, Setup
 
 SIMULATED_MODEL = "Model trained on simulated tissue"
@@ -82,7 +82,7 @@ def margins_document(summary: Mapping[str, Any], calls: Calls) -> dict[str, Any]
         {"area_mm2": region.area_mm2, "distance_to_outline_mm": region.distance_mm, "centre_yx": region.centre_yx}
         for region in calls.margins.regions
     ]
-    return {"format_version": FORMAT_VERSION, **summary, "regions": regions}
+    return {"format_version": MARGINS_FORMAT, **summary, "regions": regions}
 
 
 def regions_geojson(calls: Calls, card: ModelCard) -> dict[str, Any]:

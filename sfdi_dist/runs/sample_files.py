@@ -1,8 +1,6 @@
 """Mapping one sample, from its scan to everything in samples/NAME/."""
 
-import json
 import posixpath
-from typing import Any
 
 from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.errors import UsageError
@@ -42,7 +40,7 @@ def require_inputs_spared(out: str, study: Study) -> None:
 def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcome:
     """Read a sample, map it, and write its files into `out`/samples/NAME.
 
-    Everything is computed before the first file is written. Each file appears whole or not at all, and none is deleted.
+    Each file appears whole or not at all, and none is deleted.
 
     Returns
     -------
@@ -54,35 +52,34 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
     card = mapper.card
 
     summary = summaries.sample_summary(setup, sample, mapper.light_model)
-    documents = {}
+    agreement = {}
     if maps.calls and card:
         summary |= summaries.margin_summary(maps.calls, card, scan, setup, sample)
-        documents["margins.json"] = _json(summaries.margins_document(summary, maps.calls), indent=1)
-        documents["regions.geojson"] = _json(summaries.regions_geojson(maps.calls, card), indent=None)
         if scan.labels is not None:
-            summary |= summaries.agreement_with_labels(maps.calls, card, scan.labels, setup)
+            agreement = summaries.agreement_with_labels(maps.calls, card, scan.labels, setup)
+
+    thumbnail = sample_thumbnail(maps, setup, card)
+    page = sample_page(maps, setup, mapper, summary | agreement, scan.warnings, thumbnail)
+    documents = {"overview.jpg": thumbnail, "report.html": page}
     if scan.labels is not None:
         documents["labelled_regions.csv"] = region_table(scan.labels, maps, setup, sample)
-    thumbnail = sample_thumbnail(maps, setup, card)
-    documents["overview.jpg"] = thumbnail
-    documents["report.html"] = sample_page(maps, setup, mapper, summary, scan.warnings, thumbnail)
 
-    folder = f"samples/{sample.sample}"
-    _write_maps(f"{out}/{folder}", maps, setup, card)
+    folder = f"{out}/samples/{sample.sample}"
+    written = _write_maps(folder, maps, setup, card)
     for name, content in documents.items():
-        files.write_bytes(f"{out}/{folder}/{name}", content)
+        files.write_bytes(f"{folder}/{name}", content)
+        written.append(name)
+    if maps.calls and card:
+        files.write_json(f"{folder}/regions.geojson", summaries.regions_geojson(maps.calls, card), indent=None)
+        files.write_json(f"{folder}/margins.json", summaries.margins_document(summary, maps.calls))
+        written += ["regions.geojson", "margins.json"]
 
-    names = [named.quantity.file_name for named in maps] + list(documents)
-    sizes = {f"{folder}/{name}": files.size(f"{out}/{folder}/{name}") for name in names}
-    return Outcome(status="done", warnings=scan.warnings, files=sizes, summary=summary)
+    sizes = {f"samples/{sample.sample}/{name}": files.size(f"{folder}/{name}") for name in written}
+    return Outcome(status="done", warnings=scan.warnings, files=sizes, summary=summary | agreement)
 
 
-def _json(content: dict[str, Any], indent: int | None) -> bytes:
-    return json.dumps(content, indent=indent, ensure_ascii=False, allow_nan=False).encode() + b"\n"
-
-
-def _write_maps(folder: str, maps: SampleMaps, setup: Setup, card: ModelCard | None) -> None:
-    """Write an OME-TIFF for each map."""
+def _write_maps(folder: str, maps: SampleMaps, setup: Setup, card: ModelCard | None) -> list[str]:
+    """Write an OME-TIFF for each map, and return the files' names."""
     note_on_measurements = summaries.simulation_note(setup, card=None)
     note_on_calls = ". ".join(summaries.caveats(setup, card, maps.calls))
     for named in maps:
@@ -96,6 +93,7 @@ def _write_maps(folder: str, maps: SampleMaps, setup: Setup, card: ModelCard | N
             write_ome_tiff(
                 path, named.values, channels=channels, pixel_size_mm=named.pixel_size_mm, note=note, unit=quantity.unit
             )
+    return [named.quantity.file_name for named in maps]
 
 
 def _channel_names(named: NamedMap, card: ModelCard | None) -> list[str]:

@@ -1,6 +1,7 @@
 import numpy as np
 
-from sfdi_dist.report.colour import ramp, true_colour
+from sfdi_dist.mapping.photo import true_colour
+from sfdi_dist.report.colour import ramp
 
 
 def test_true_colour_of_grey_and_of_blood():
