@@ -76,7 +76,7 @@ class NamedMap:
     """The side of one of this map's pixels, where the study gives the scan's."""
 
     def planes(self) -> Iterator[tuple[float | None, np.ndarray]]:
-        """Yield (wavelength in nm, values (y, x)) for a property. The wavelength is None if the map has no such axis."""
+        """Yield (wavelength in nm, values (y, x)). The wavelength is None if the map has no such axis."""
         if "wavelength" not in self.coordinates:
             yield None, self.values
             return
