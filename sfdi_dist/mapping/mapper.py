@@ -15,7 +15,6 @@ from sfdi_dist.mapping.named_maps import NamedMap, quantity_named
 from sfdi_dist.mapping.photo import true_colour
 from sfdi_dist.mapping.verdict import Calls, Evidence, Rule, judge
 from sfdi_dist.models.card import ModelCard
-from sfdi_dist.optics.quality import Quality
 from sfdi_dist.optics.spectra import haemoglobin_maps, scattering_maps
 from sfdi_dist.settings import Maps, Settings
 from sfdi_dist.storage import files
@@ -177,20 +176,26 @@ class Mapper:
 
 def gather_evidence(model: "Model", scan: Scan, setup: Setup, options: Maps) -> Evidence:
     """Run the model over a scan, and find the specimen and what cannot be called in it."""
-    from sfdi_dist.margins.outline import find_tissue  # SciPy would slow `sfdi properties`
+    from sfdi_dist.margins.outline import find_specimen  # SciPy would slow `sfdi properties`
 
     probabilities, unfamiliar = model.assess(scan.cube, context=options.context, stride=options.stride)
+    pixel_size_mm = setup.instrument().pixel_size_mm
     tissue = scan.tissue
     if tissue is None:
-        glaring = (scan.flags & np.uint8(Quality.SATURATED)) != 0
-        tissue = find_tissue(np.fmax(scan.brightness, glaring), scan.unknown())
+        tissue = find_specimen(
+            scan.cube,
+            scan.flags,
+            wavelengths_nm=setup.wavelengths_nm,
+            frequencies_per_mm=setup.frequencies_per_mm,
+            pixel_size_mm=pixel_size_mm,
+        )
     too_dark = scan.brightness < model.card.normalisation.darkest
     return Evidence(
         probabilities=probabilities,
         tissue=tissue,
         unmeasured=scan.unusable() | too_dark,
         unfamiliar=unfamiliar,
-        pixel_size_mm=setup.instrument().pixel_size_mm,
+        pixel_size_mm=pixel_size_mm,
         view=setup.view,
     )
 
