@@ -1,6 +1,7 @@
 """Mapping one sample, from its scan to everything in samples/NAME/."""
 
 import posixpath
+from typing import Any
 
 from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.errors import UsageError
@@ -21,6 +22,17 @@ _DOCUMENTS = ("margins.json", "regions.geojson", "labelled_regions.csv", "overvi
 def is_ours(file_name: str) -> bool:
     """Whether we may write a file of this name in a sample's folder. Any other file there is the user's."""
     return file_name in _DOCUMENTS or any(file_name == quantity.file_name for quantity in QUANTITIES)
+
+
+def identity(sample: Sample) -> dict[str, Any]:
+    """What the run's tables take straight from the study. Correcting any of it must show without mapping again."""
+    return {
+        "patient": sample.patient,
+        "specimen": sample.specimen_name,
+        "face": sample.face,
+        "pathology": sample.pathology,
+        "other_columns": sample.other_columns,
+    }
 
 
 def clear_sample(out: str, name: str) -> None:
