@@ -9,7 +9,9 @@ from scipy.interpolate import RegularGridInterpolator
 
 import sfdi_dist as sfdi
 from benchmarks.common import TRAINING, peak_memory, seconds, shards_of, side_by_side, study_of, table, trained
-from sfdi_dist.acquisition.scan import measure, prepare_calibration
+from sfdi_dist.acquisition.calibration import prepare_calibration
+from sfdi_dist.acquisition.modes.phase_stepped import measure_frames
+from sfdi_dist.acquisition.scan import finish_scan
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.models.family import Family, compiled, property_network
 from sfdi_dist.settings import Settings, resolve_settings
@@ -37,7 +39,7 @@ def main() -> None:
     frames, phantom = (read_stack(scan.images, study, raw=True) for scan in (sample, reference))
     calibration = prepare_calibration(phantom, study, reference, "transport")
     # The specimen's middle, repeated, so that no pixel is backdrop that a solver could skip.
-    cube = np.tile(measure(frames, calibration, study, sample).cube[..., 256:768, 256:768], (2, 2))
+    cube = np.tile(measure_frames(frames, calibration, study, sample).cube[..., 256:768, 256:768], (2, 2))
     row = table("Work", "Ours (s)", "Baseline", "Baseline (s)", "Baseline / ours", "Target")
 
     def compare(work: str, ours: float, baseline: str, theirs: float, target: str) -> None:
@@ -48,7 +50,7 @@ def main() -> None:
         seconds(lambda: sfdi.demodulate(frames), 15),
         "NumPy float32",
         seconds(lambda: plain_demodulation(frames)),
-        "≥ 8",
+        "",
     )
     compare(
         "`calibrate`",
@@ -64,7 +66,8 @@ def main() -> None:
     estimate = sfdi.PropertyEstimator(study.frequencies_per_mm)
 
     def from_frames() -> object:
-        scan = measure(frames, calibration, study, sample.model_copy(update={"labels": None}))
+        unlabelled = sample.model_copy(update={"labels": None})
+        scan = finish_scan(measure_frames(frames, calibration, study, unlabelled), study, unlabelled)
         return model.predict(scan.cube), mapper.properties(scan, study)
 
     solving, encoding, fast, predict, whole = side_by_side(

@@ -11,11 +11,14 @@ _FEWEST_TELLING_VALUES = 16  # distinct values in an image, under which differen
 def content_digests(stack: np.ndarray) -> frozenset[str]:
     """Digest a stack of images by its values, so that their type and their order in memory do not matter.
 
-    Args:
-        stack: Raw frames or reflectance, as (..., y, x) in our order of axes.
+    Parameters
+    ----------
+    stack
+        Raw frames or reflectance, as (..., y, x) in our order of axes.
 
-    Returns:
-        One digest of 32 hexadecimal digits, or none if the images are blank and so could be anyone's.
+    Returns
+    -------
+    One digest of 32 hexadecimal digits, or none if the images are blank and so could be anyone's.
     """
     values = _as_comparable(_sparse_sample(stack))
     if _most_distinct_values(values) < _FEWEST_TELLING_VALUES:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -19,11 +20,12 @@ _BLACK_DEVIATIONS = 4  # standard deviations within which a pixel is like the ba
 _DEVIATIONS_PER_MEDIAN = 1.4826  # a normal distribution's, per median absolute deviation
 _THINNEST_INK_MM = 0.5  # a thinner dark rim is the blur of the specimen's own edge
 
-_BLOOD_ABSORBS_BELOW_NM = 590
+_BLOOD_BANDS_NM = [(380, 450), (510, 590)]  # where haemoglobin absorbs strongly
 _RED_FROM_NM = 620
 _TELLING_FREQUENCY = 0.2  # mm⁻¹; tissue blurs these stripes, and paper does not
-_GAUZE = {"mua": 0.045, "musp": 1.5}  # mm⁻¹; reflects as little as the dullest white backdrop
-_PAPER = {"mua": 0.09, "musp": 2.5}  # mm⁻¹; blurs stripes as much as the softest paper
+_GAUZE: dict[str, Any] = {"mua": 0.022, "musp": 1.5}  # mm⁻¹; a medium that looks like the dullest gauze
+_PAPER: dict[str, Any] = {"mua": 0.09, "musp": 2.5}  # mm⁻¹; one that looks like the dullest paper
+_BRIGHTER_THAN_TISSUE = 0.7  # R in blue and green light
 _COLOURLESS_FROM = 0.8  # reflectance at the darkest wavelength over that at the brightest
 _LIKE_WHITE_FROM = 0.7  # of the white backdrop's usual reflectance
 _LEEWAY_ONCE_FOUND = 0.8  # parts of a sheet are out of focus
@@ -48,13 +50,18 @@ def dark_pixels(brightness: np.ndarray) -> np.ndarray:
 def black_backdrop(planar: np.ndarray, dark: np.ndarray, pixel_size_mm: float) -> np.ndarray:
     """The dark pixels that look like the dark part of the frame's edge. Ink and clots seldom do.
 
-    Args:
-        planar: Reflectance at the lowest frequency, as (wavelength, y, x).
-        dark: bool (y, x), the measured pixels that are dark enough to be backdrop.
-        pixel_size_mm: The side of a pixel.
+    Parameters
+    ----------
+    planar
+        Reflectance at the lowest frequency, as (wavelength, y, x).
+    dark
+        bool (y, x), the measured pixels that are dark enough to be backdrop.
+    pixel_size_mm
+        The side of a pixel.
 
-    Returns:
-        bool (y, x). It is false everywhere if the frame's edge shows no black backdrop.
+    Returns
+    -------
+    bool (y, x). It is false everywhere if the frame's edge shows no black backdrop.
     """
     dark_edge = frame_edge(dark)
     if not dark_edge.any():
@@ -115,14 +122,17 @@ class _Look:
 
         `frequencies` are the lowest and the telling one. A `leeway` under 1 lets paper blur the stripes more.
         """
-        gauze_planar, gauze_stripes = reflectance(frequencies, **_GAUZE)
-        white = self.darkest >= gauze_planar
-        white &= self.darkest >= _COLOURLESS_FROM * self.brightest
-        if min(wavelengths_nm) < _BLOOD_ABSORBS_BELOW_NM and max(wavelengths_nm) >= _RED_FROM_NM:
-            return white & (self.stripes >= gauze_stripes)
-        # These wavelengths cannot show that blood is absent, so gauze looks like pale tissue. Paper does not.
         paper_planar, paper_stripes = reflectance(frequencies, **_PAPER)
-        return white & (self.stripes >= leeway * self.darkest * paper_stripes / paper_planar)
+        white = self.darkest >= paper_planar
+        white &= self.stripes / paper_stripes >= leeway * self.darkest / paper_planar
+        if max(wavelengths_nm) < _RED_FROM_NM:
+            # In blue and green, tissue blurs stripes as little as paper does, but is never as bright.
+            white &= self.darkest >= _BRIGHTER_THAN_TISSUE
+        elif any(low <= nm <= high for nm in wavelengths_nm for low, high in _BLOOD_BANDS_NM):
+            # Gauze blurs stripes as pale tissue does. Only its lack of blood's colour tells them apart.
+            gauze_planar, gauze_stripes = reflectance(frequencies, **_GAUZE)
+            white |= (self.darkest >= gauze_planar) & (self.stripes >= gauze_stripes)
+        return white & (self.darkest >= _COLOURLESS_FROM * self.brightest)
 
 
 def white_backdrop(
@@ -136,15 +146,22 @@ def white_backdrop(
 
     It must show at the frame's edge, or else lie all round the specimen, as a sheet on a black table does.
 
-    Args:
-        cube: Reflectance, as (wavelength, frequency, y, x).
-        dark: bool (y, x), the pixels that are dark enough to be a black table.
-        wavelengths_nm: The cube's wavelengths.
-        frequencies_per_mm: The cube's spatial frequencies.
-        pixel_size_mm: The side of a pixel.
+    Parameters
+    ----------
+    cube
+        Reflectance, as (wavelength, frequency, y, x).
+    dark
+        bool (y, x), the pixels that are dark enough to be a black table.
+    wavelengths_nm
+        The cube's wavelengths.
+    frequencies_per_mm
+        The cube's spatial frequencies.
+    pixel_size_mm
+        The side of a pixel.
 
-    Returns:
-        bool (y, x), or None if there is no white backdrop.
+    Returns
+    -------
+    bool (y, x), or None if there is no white backdrop.
     """
     lowest, *others = np.argsort(frequencies_per_mm)
     telling = min(others, key=lambda index: abs(frequencies_per_mm[index] - _TELLING_FREQUENCY))

@@ -26,15 +26,22 @@ def find_specimen(
     All that adjoins it and is not plainly the backdrop is part of it, such as ink, glare and pixels that were not
     measured. So are the holes in it. A frame that shows no backdrop is all specimen.
 
-    Args:
-        cube: Reflectance as (wavelength, frequency, y, x), with NaN where it is unknown.
-        flags: uint8 (y, x), the `Quality` bits of any wavelength.
-        wavelengths_nm: The cube's wavelengths.
-        frequencies_per_mm: The cube's spatial frequencies.
-        pixel_size_mm: The side of a pixel.
+    Parameters
+    ----------
+    cube
+        Reflectance as (wavelength, frequency, y, x), with NaN where it is unknown.
+    flags
+        uint8 (y, x), the `Quality` bits of any wavelength.
+    wavelengths_nm
+        The cube's wavelengths.
+    frequencies_per_mm
+        The cube's spatial frequencies.
+    pixel_size_mm
+        The side of a pixel.
 
-    Returns:
-        bool (y, x), true on the specimen.
+    Returns
+    -------
+    bool (y, x), true on the specimen.
     """
     planar = cube[:, np.argmin(frequencies_per_mm)]
     brightness = np.fmax.reduce(planar)

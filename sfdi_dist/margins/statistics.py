@@ -10,12 +10,15 @@ from skimage import measure
 def connected_regions(labels: np.ndarray) -> tuple[list[np.ndarray], list[tuple[int, int, int]]]:
     """Split a label image into its connected regions.
 
-    Args:
-        labels: Integers as (y, x), with 0 where there is no label.
+    Parameters
+    ----------
+    labels
+        Integers as (y, x), with 0 where there is no label.
 
-    Returns:
-        For each region, the indices of its pixels in the flattened image. Then, for each region, its label and the
-        row and column of the middle of its bounding box.
+    Returns
+    -------
+    For each region, the indices of its pixels in the flattened image. Then, for each region, its label and the row and
+    column of the middle of its bounding box.
     """
     numbered = measure.label(labels)
     indices_by_number = ndimage.value_indices(numbered.ravel(), ignore_value=0)
@@ -36,14 +39,20 @@ def mean_and_spread(
 
     Each region's pixels are picked out by index, as `ndimage.mean` would sort through the whole image for every map.
 
-    Args:
-        regions: The pixels of each region, from `connected_regions`.
-        count: How many of the regions to summarise.
-        values: The map, as (y, x).
-        flags: Its quality flags, as (y, x), with 0 where it is good.
+    Parameters
+    ----------
+    regions
+        The pixels of each region, from `connected_regions`.
+    count
+        How many of the regions to summarise.
+    values
+        The map, as (y, x).
+    flags
+        Its quality flags, as (y, x), with 0 where it is good.
 
-    Returns:
-        For each region [pixels used, mean, standard deviation], or zeros if no pixel could be used.
+    Returns
+    -------
+    For each region [pixels used, mean, standard deviation], or zeros if no pixel could be used.
     """
     usable = ((flags == 0) & np.isfinite(values)).ravel()
     flat_values = values.ravel()

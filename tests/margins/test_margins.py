@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from sfdi_dist.margins.outline import find_tissue
 from sfdi_dist.margins.regions import measure_margins
 from sfdi_dist.margins.statistics import connected_regions, mean_and_spread
 
@@ -82,20 +81,6 @@ def test_polygons_are_valid_and_cover_exactly_their_pixels(mask):
     regions = measured(mask, np.zeros_like(mask), np.ones_like(mask), "surface", smallest=0).regions
     assert all(region.shape.is_valid for region in regions)
     assert sum(region.shape.area for region in regions) == mask.sum()
-
-
-def test_the_outline_keeps_dark_holes_and_drops_specks():
-    brightness = np.where(SPECIMEN & ~disc(100, 120, 15) | disc(5, 5, 2), 0.5, 0.02)
-    np.testing.assert_array_equal(find_tissue(brightness, NONE), SPECIMEN)
-
-
-def test_a_frame_of_light_and_dark_tissue_is_all_tissue():
-    assert find_tissue(np.where(X < 100, 0.7, 0.15), NONE).all()
-
-
-def test_what_is_hidden_beside_the_specimen_may_be_tissue():
-    tissue = find_tissue(np.where(SPECIMEN, 0.5, 0.02), (X > 190) | disc(10, 10, 8))
-    np.testing.assert_array_equal(tissue, SPECIMEN | (X > 190))
 
 
 def test_region_statistics_leave_out_what_is_unknown_or_flagged():

@@ -59,3 +59,26 @@ def test_a_reference_without_stripes_gives_nan():
 def test_wrong_shapes_are_named(call, message):
     with pytest.raises(sfdi.SfdiError, match=message):
         call()
+
+
+@pytest.mark.parametrize("frequencies", [2, 3])
+def test_one_exposure_ratio_for_each_wavelength_runs_along_wavelength(frequencies):
+    frames = stripes(np.full((2, frequencies), 10.0), 3)
+    cube = sfdi.calibrate(frames, frames, 0.5, exposure_ratio=[1, 2])
+    np.testing.assert_allclose(cube[..., 0, 0], [[0.5] * frequencies, [0.25] * frequencies], rtol=1e-5)
+
+
+def test_an_exposure_ratio_of_zero_is_refused():
+    with pytest.raises(sfdi.SfdiError, match="above zero"):
+        sfdi.calibrate(stripes([[5.0]], 3), stripes([[5.0]], 3), 0.5, exposure_ratio=0)
+
+
+@pytest.mark.parametrize("phases", [3, 4])
+def test_what_is_masked_comes_back_as_nan(phases):
+    plain = stripes(np.full((2, 2), 10.0), phases).astype("u2")
+    masked = np.ma.array(plain)
+    masked[1, 0, 2, 3, 4] = np.ma.masked
+    for result in (sfdi.demodulate(masked), sfdi.calibrate(masked, plain, 0.5), sfdi.calibrate(plain, masked, 0.5)):
+        assert np.argwhere(np.isnan(result)).tolist() == [[1, 0, 3, 4]]
+    known = np.ma.masked_equal([[0.5, 0.2], [0.5, -1]], -1)
+    assert np.isnan(sfdi.calibrate(plain, plain, known)[..., 0, 0]).tolist() == [[False, False], [False, True]]

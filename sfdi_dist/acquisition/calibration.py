@@ -1,0 +1,114 @@
+"""A reference's frames, checked once and kept for all the samples that use it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from sfdi_dist.acquisition import checks, order
+from sfdi_dist.acquisition.flat_light import find_flat_wavelengths, flat_light_level
+from sfdi_dist.acquisition.measurement import about, refuse_if_any
+from sfdi_dist.errors import SfdiError
+from sfdi_dist.optics.demodulation import as_native, demodulate
+from sfdi_dist.optics.exposure import saturated
+from sfdi_dist.optics.fringes import Fringes
+from sfdi_dist.optics.quality import Quality
+from sfdi_dist.study.inputs import input_fingerprint
+from sfdi_dist.study.schema import Reference, Sample, Setup
+from sfdi_dist.study.spectral_tables import reference_reflectance
+from sfdi_dist.study.stacks import read_stack
+
+_UNLIT_BELOW = 0.05  # of the reference's usual signal
+_USUAL_PERCENTILE = 90
+_MOST_SATURATION = 0.5  # of the frame
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A reference's frames, and all that follows from them alone."""
+
+    source: str  # the file to name in messages
+    frames: np.ndarray  # counts (wavelength, frequency, phase, y, x)
+    rd: np.ndarray  # its known reflectance (wavelength, frequency)
+    exposure: np.ndarray  # ms (wavelength, frequency)
+    fringes: Fringes
+    flat_wavelengths: np.ndarray  # bool (wavelength,): whether the light at fx = 0 is flat
+    flat_level: np.ndarray  # counts (flat wavelength, y, x), less the dark frames
+    quality: np.ndarray  # uint8 (wavelength, y, x): NO_REFERENCE where it is dark or saturated
+    warnings: list[str]
+
+
+def exposures(scan: Sample | Reference, setup: Setup) -> np.ndarray:
+    """A scan's exposure in ms as (wavelength, frequency), or ones if the study gives none."""
+    shape = (len(setup.wavelengths_nm), len(setup.frequencies_per_mm))
+    given = np.array(scan.exposure_ms or [1.0])
+    if given.size == 1:
+        return np.full(shape, given[0])
+    by_wavelength = given.reshape(shape[0], -1)
+    return np.broadcast_to(by_wavelength, shape)
+
+
+def read_calibration(setup: Setup, light_model: str) -> Calibration:
+    """Read and check the one reference of `setup`, unless this process has done so since its files last changed."""
+    return _cached_calibration(setup.model_dump_json(), light_model, input_fingerprint(setup))
+
+
+@lru_cache(maxsize=2)
+def _cached_calibration(setup_json: str, light_model: str, _files_fingerprint: str) -> Calibration:
+    setup = Setup.model_validate_json(setup_json)
+    (reference,) = setup.references.values()
+    frames = read_stack(reference.images, order.with_axes_of(reference, setup), raw=True)
+    return prepare_calibration(frames, setup, reference, light_model)
+
+
+def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, light_model: str) -> Calibration:
+    """Check a reference's frames, and work out all that its samples need. Raise SfdiError if it cannot be used.
+
+    Parameters
+    ----------
+    frames
+        Its counts, as (wavelength, frequency, phase, y, x).
+    setup
+        The instrument.
+    reference
+        Its entry in the study.
+    light_model
+        The name of the model that turns its known properties into reflectance.
+    """
+    source = reference.images
+    frames = as_native(frames)
+    clipped = saturated(frames, setup.saturation)
+    if clipped.any(axis=0).mean() > _MOST_SATURATION:
+        raise SfdiError(f"{source}: most of the reference is saturated. Scan it again with a shorter exposure.")
+
+    fringes = Fringes.of(frames)
+    flat = find_flat_wavelengths(frames, setup)
+    faults = (
+        order.reference_order_faults(frames, setup, reference)
+        or checks.missing_or_repeated_frames(frames, setup)
+        or checks.stripe_faults(frames, fringes, setup)
+        or checks.mislisted_frequencies(fringes, setup, span=min(frames.shape[-2:]), flat_light=bool(flat.any()))
+    )
+    refuse_if_any(about(source, faults))
+
+    flat_level = flat_light_level(frames, flat, reference.dark or setup.dark, setup)
+    signal = demodulate(frames[:, setup.lowest_frequency])
+    signal[flat] = flat_level
+    usual_signal = np.nanpercentile(signal[:, ::4, ::4], _USUAL_PERCENTILE, axis=(1, 2), keepdims=True)
+    if not (usual_signal > 0).all():
+        raise SfdiError(f"{source}: the reference shows no signal. Check the light source, and scan it again.")
+    lit = signal > _UNLIT_BELOW * usual_signal
+
+    doubts = checks.saturation_doubts(clipped, lit_pixels=clipped[0].size)
+    doubts += checks.scale_doubts(fringes, setup, span=frames.shape[fringes.axis])
+    return Calibration(
+        source=source,
+        frames=frames,
+        rd=reference_reflectance(setup, reference, light_model),
+        exposure=exposures(reference, setup),
+        fringes=fringes,
+        flat_wavelengths=flat,
+        flat_level=flat_level,
+        quality=(clipped | ~lit) * np.uint8(Quality.NO_REFERENCE),
+        warnings=about(source, doubts),
+    )

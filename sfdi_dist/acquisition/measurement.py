@@ -1,0 +1,44 @@
+"""What a mode of acquisition is, and what it gives."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from sfdi_dist.errors import SfdiError
+from sfdi_dist.study.schema import Sample, Setup
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A sample's reflectance, before the corrections and checks that all modes share."""
+
+    source: str  # the file to name in messages
+    cube: np.ndarray  # float32 reflectance (wavelength, frequency, y, x), NaN where it is flagged
+    quality: np.ndarray  # uint8 (wavelength, y, x), of Quality bits
+    digests: frozenset[str]  # of the values as they were read
+    remedy_if_too_bright: str  # a sentence for the user, should reflectance be above one
+    problems: list[str] = field(default_factory=list)  # any of these fails the sample, once all are known
+    warnings: list[str] = field(default_factory=list)
+
+
+class Mode(Protocol):
+    """One way of acquiring a scan. A module with these two functions is one."""
+
+    def applies(self, setup: Setup, sample: Sample) -> bool:
+        """Whether the study says that this sample was acquired in this way."""
+
+    def acquire(self, setup: Setup, sample: Sample, light_model: str) -> Measurement:
+        """Read, check and calibrate the sample. Raise SfdiError if there is no reflectance to give."""
+
+
+def about(source: str, sentences: Iterable[str]) -> list[str]:
+    """Start each sentence with the file that it is about."""
+    return [f"{source}: {sentence}" for sentence in sentences]
+
+
+def refuse_if_any(problems: list[str]) -> None:
+    """Raise an SfdiError with a line for each problem, if there are any."""
+    if problems:
+        raise SfdiError("\n".join(problems))
