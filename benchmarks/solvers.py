@@ -1,31 +1,58 @@
-"""How well each light model and solver inverts PyXOpto's reflectances, at the paper's four frequencies."""
+"""How well each light model and solver inverts PyXOpto's reflectances, and how often one is wrong without a flag."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 
 import sfdi_dist as sfdi
 from benchmarks.common import SHARED, TRAINING, shards_of, table, trained
-from benchmarks.reference import pyxopto_cases
+from benchmarks.reference import USUAL_TISSUE, WHOLE_RANGE, pyxopto_cases, read_pyxopto, wrong_and_flagged
 
-FX = 0, 0.15, 0.61, 1.37
+FX = (0, 0.15, 0.61, 1.37)
+OTHER_INSTRUMENTS = [(0, 0.2), (0.05, 0.2), (0, 0.1, 0.2), (0, 0.2, 0.6), (0, 0.5, 1.0), (0, 0.05, 0.3, 0.6, 1.2)]
+METHODS = [
+    ("transport", "fast"),
+    ("transport", "fit"),
+    ("transport", "network"),
+    ("analytic", "fast"),
+    ("analytic", "fit"),
+]
+MEDIA = 200_000
 
 
-def main() -> None:
-    if not (path := SHARED / "transport_pyxopto.csv").exists():
-        print(f"Skipped: {path} is absent.", file=sys.stderr)
-        return
-    rows = np.loadtxt(path, delimiter=",", skiprows=1)
-    ours = np.array([sfdi.reflectance([fx], mua=mua, musp=1, gamma=gamma)[0] for mua, _, gamma, _, fx, *_ in rows])
-    misses, low = np.abs(ours - rows[:, 5]), rows[:, 4] <= 0.2
-    table("Worst row, over 1% + 3σ", "Worst error in R up to fx/μs′ = 0.2 (%)", "Median there (%)")(
-        (misses / (0.01 * rows[:, 5] + 3 * rows[:, 6])).max(),
-        100 * (misses / rows[:, 5])[low].max(),
-        100 * np.median((misses / rows[:, 5])[low]),
+def silent_errors(model_folder: str) -> None:
+    row = table(
+        "Frequencies (mm⁻¹)",
+        "Light model, solver",
+        "Unflagged and over 10% wrong (%; target < 0.05)",
+        "Whole range flagged (%)",
+        "Usual tissue flagged (%; target < 2)",
     )
+    cases = [(FX, light_model, solver) for light_model, solver in METHODS]
+    cases += [(fx, "transport", solver) for fx in OTHER_INSTRUMENTS for solver in ("fast", "fit")]
+    for fx, light_model, solver in cases:
+        estimate = sfdi.PropertyEstimator(fx, model=light_model, solver=solver, model_folder=model_folder)
+        wrong, flagged = wrong_and_flagged(estimate, MEDIA, **WHOLE_RANGE)
+        _, usual_flagged = wrong_and_flagged(estimate, MEDIA, **USUAL_TISSUE)
+        frequencies = ", ".join(f"{frequency:g}" for frequency in fx)
+        row(frequencies, f"`{light_model}`, `{solver}`", 100 * wrong, 100 * flagged, 100 * usual_flagged)
+
+
+def forward_errors(path: Path) -> None:
+    rows = read_pyxopto(path)
+    media = zip(rows["fx"], rows["mua"], rows["gamma"], strict=True)
+    ours = np.array([sfdi.reflectance([fx], mua=mua, musp=1, gamma=gamma)[0] for fx, mua, gamma in media])
+    misses = np.abs(ours - rows["rd"])
+    allowances = 0.01 * rows["rd"] + 3 * rows["error"]
+    diffuse_percent = 100 * (misses / rows["rd"])[rows["fx"] <= 0.2]
+    row = table("Worst row, over 1% + 3σ", "Worst error in R up to fx/μs′ = 0.2 (%)", "Median there (%)")
+    row((misses / allowances).max(), diffuse_percent.max(), np.median(diffuse_percent))
+
+
+def inverse_errors(path: Path, model_folder: str) -> None:
     truth, rd = pyxopto_cases(path, FX)
-    noisy = rd[..., None] * np.random.default_rng(1).normal(1, 0.01, (*rd.shape, 200))
-    folder = trained(*shards_of(TRAINING), {"solver": "network"}).folder
+    noisy_rd = rd[..., None] * np.random.default_rng(1).normal(1, 0.01, (*rd.shape, 200))
     row = table(
         "Light model, solver",
         "Median error (%): μa, μs′, γ",
@@ -33,25 +60,35 @@ def main() -> None:
         "RMS error with 1% noise (%)",
         "Unknown with noise (%)",
     )
-    for model, solver in (
-        ("transport", "fast"),
-        ("transport", "fit"),
-        ("transport", "network"),
-        ("analytic", "fast"),
-        ("analytic", "fit"),
-    ):
-        estimate = sfdi.PropertyEstimator(FX, model=model, solver=solver, model_folder=folder)
-        clean, shaken = estimate(rd), estimate(noisy)
-        errors = np.nan_to_num([np.abs(getattr(clean, name) / values - 1) for name, values in truth.items()], nan=1)
-        spreads = [
-            np.sqrt(np.nanmean((getattr(shaken, name) / values[:, None] - 1) ** 2)) for name, values in truth.items()
-        ]
-        columns = np.median(errors, axis=1), (errors <= 0.05).mean(axis=1), spreads
+    for light_model, solver in METHODS:
+        estimate = sfdi.PropertyEstimator(FX, model=light_model, solver=solver, model_folder=model_folder)
+        clean = estimate(rd)
+        noisy = estimate(noisy_rd)
+        errors = [np.abs(getattr(clean, name) / values - 1) for name, values in truth.items()]
+        errors = np.nan_to_num(errors, nan=1)
+        noisy_errors = [getattr(noisy, name) / values[:, None] - 1 for name, values in truth.items()]
         row(
-            f"`{model}`, `{solver}`",
-            *(", ".join(f"{100 * value:.3g}" for value in column) for column in columns),
-            100 * np.isnan(shaken.mua).mean(),
+            f"`{light_model}`, `{solver}`",
+            _percentages(np.median(errors, axis=1)),
+            _percentages(np.mean(errors <= 0.05, axis=1)),
+            _percentages(np.sqrt(np.nanmean(np.square(noisy_errors), axis=(1, 2)))),
+            100 * np.isnan(noisy.mua).mean(),
         )
+
+
+def _percentages(shares: np.ndarray) -> str:
+    return ", ".join(f"{100 * share:.3g}" for share in shares)
+
+
+def main() -> None:
+    model_folder = trained(*shards_of(TRAINING), {"solver": "network"}).folder
+    silent_errors(model_folder)
+    path = SHARED / "transport_pyxopto.csv"
+    if not path.exists():
+        print(f"Skipped the comparison with PyXOpto: {path} is absent.", file=sys.stderr)
+        return
+    forward_errors(path)
+    inverse_errors(path, model_folder)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Numba's cache on disk, keyed on all that is compiled into a kernel. Every use of Numba's private API is here.
+"""Numba's cache on disk, keyed on all that is compiled into a kernel. Numba has no public way to do this.
 
 Numba watches only the file that a kernel is written in. But it also compiles in the functions that the kernel calls
 and the constants that it reads, so an edit to another file would leave the old machine code in use. The key is taken

@@ -36,6 +36,14 @@ def kernel(function: Callable[..., Any]) -> Any:
     return cache_on_disk(njit(**_OPTIONS)(function))
 
 
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """Like `kernel`, for a function that other kernels call very often, and that neither makes nor returns an array.
+
+    Numba then does not count references to its arrays, which can take as long as a pixel's arithmetic.
+    """
+    return cache_on_disk(njit(_nrt=False, **_OPTIONS)(function))
+
+
 def inline(function: Callable[..., Any]) -> Any:
     """Like `kernel`, for a helper that is copied into each kernel that calls it, so that the loops there vectorise."""
     return cache_on_disk(njit(inline="always", **_OPTIONS)(function))

@@ -4,23 +4,40 @@ import numpy as np
 
 from sfdi_dist.settings import SUBDIFFUSE_FROM
 
-_ZETA = 68.6, 0.98, 0.61, 16.6
+# The fitted constants of Eq. 6.
+_ZETA_1 = 68.6
+_ZETA_2 = 0.98
+_ZETA_3 = 0.61
+_ZETA_4 = 16.6
 
 
 def _diffuse(fx: float, mua: np.ndarray, musp: np.ndarray, n: float) -> np.ndarray:
-    internal_reflection = 0.0636 * n + 0.668 + 0.710 / n - 1.440 / n**2
-    boundary = 3 * (1 - internal_reflection) / (2 * (1 + internal_reflection))
-    transport = mua + musp
-    decay = np.sqrt(3 * mua * transport + (2 * np.pi * fx) ** 2) / transport
-    return boundary * musp / transport / ((decay + 1) * (decay + boundary))
+    """Eq. 3, the diffusion approximation."""
+    internal_reflection = 0.0636 * n + 0.668 + 0.710 / n - 1.440 / n**2  # an empirical fit, R_eff
+    boundary = 3 * (1 - internal_reflection) / (2 * (1 + internal_reflection))  # 3A
+    attenuation = mua + musp  # μtr
+    albedo = musp / attenuation
+    decay = np.sqrt(3 * mua * attenuation + (2 * np.pi * fx) ** 2) / attenuation  # μ′eff/μtr
+    return boundary * albedo / ((decay + 1) * (decay + boundary))
 
 
 def _subdiffuse(fx: float, musp: np.ndarray, gamma: np.ndarray) -> np.ndarray:
-    v = musp / fx
-    rising = v ** (_ZETA[1] * gamma)
-    return (1 + _ZETA[3] / gamma**2 * v ** (-_ZETA[2] * gamma)) * rising / (_ZETA[0] * gamma**2 + rising)
+    """Eq. 6 with η = 1. It does not depend on absorption."""
+    scattering = musp / fx  # per period of the stripes
+    rising = scattering ** (_ZETA_2 * gamma)
+    backscatter = 1 + _ZETA_4 / gamma**2 * scattering ** (-_ZETA_3 * gamma)
+    return backscatter * rising / (_ZETA_1 * gamma**2 + rising)
 
 
 def analytic(fx: np.ndarray, mua: np.ndarray, musp: np.ndarray, gamma: np.ndarray, n: float) -> np.ndarray:
-    """R as (frequency, pixel) for flat arrays of properties. The two equations do not meet at the join."""
-    return np.stack([_diffuse(f, mua, musp, n) if f < SUBDIFFUSE_FROM else _subdiffuse(f, musp, gamma) for f in fx])
+    """R as (frequency, pixel), for frequencies and flat arrays of properties, in mm⁻¹, at the refractive index `n`.
+
+    The two equations do not meet at the join.
+    """
+    rd = np.empty((fx.size, mua.size))
+    for row, frequency in enumerate(fx):
+        if frequency < SUBDIFFUSE_FROM:
+            rd[row] = _diffuse(frequency, mua, musp, n)
+        else:
+            rd[row] = _subdiffuse(frequency, musp, gamma)
+    return rd

@@ -4,8 +4,13 @@ import numpy as np
 
 from sfdi_dist.settings import Strict
 
+# How far two instruments may differ and still count as one, as a fraction.
+_TOLERANCES = {"wavelengths_nm": 0.002, "frequencies_per_mm": 0.01, "pixel_size_mm": 0.02, "crossed_polarisers": 0}
+
 
 class Instrument(Strict):
+    """The channels that an instrument scans, and how it sees the tissue."""
+
     wavelengths_nm: tuple[float, ...]
     frequencies_per_mm: tuple[float, ...]
     pixel_size_mm: float
@@ -13,24 +18,21 @@ class Instrument(Strict):
 
     @property
     def channels(self) -> int:
+        """How many channels there are. They run through the frequencies at each wavelength in turn."""
         return len(self.wavelengths_nm) * len(self.frequencies_per_mm)
 
     @property
     def lowest_channels(self) -> np.ndarray:
         """The channel at the lowest frequency, for each wavelength."""
-        return np.arange(np.argmin(self.frequencies_per_mm), self.channels, len(self.frequencies_per_mm))
+        first = int(np.argmin(self.frequencies_per_mm))
+        return np.arange(first, self.channels, len(self.frequencies_per_mm))
 
     def differences(self, other: "Instrument") -> list[str]:
-        """How `other` departs from this one, beyond rounding."""
-        tolerances = {
-            "wavelengths_nm": 0.002,
-            "frequencies_per_mm": 0.01,
-            "pixel_size_mm": 0.02,
-            "crossed_polarisers": 0,
-        }
-        return [
-            f"{name} is {theirs}, not {ours}"
-            for name, tolerance in tolerances.items()
-            for ours, theirs in [(getattr(self, name), getattr(other, name))]
-            if np.shape(ours) != np.shape(theirs) or not np.allclose(theirs, ours, rtol=tolerance, atol=0)
-        ]
+        """How `other` departs from this one, beyond rounding, as a phrase for each field."""
+        found = []
+        for name, tolerance in _TOLERANCES.items():
+            ours = getattr(self, name)
+            theirs = getattr(other, name)
+            if np.shape(ours) != np.shape(theirs) or not np.allclose(theirs, ours, rtol=tolerance, atol=0):
+                found.append(f"{name} is {theirs}, not {ours}")
+        return found

@@ -1,141 +1,202 @@
 """The `fast` solver for three or more frequencies: Gauss–Newton steps worked out in advance.
 
-Each cell of a grid over the unknowns holds the model's value, slope and weighted pseudo-inverse at its
+Each cell of a grid over the unknowns holds the light model's value, slope and weighted pseudo-inverse at its
 centre, so a step is one small matrix product. A pixel steps from cell to cell until it stays put, which
 takes about two steps. The few that do not settle are handed to the full fit.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sfdi_dist.kernels import f32, in_parallel, inline, kernel
-from sfdi_dist.optics.fit import DECISIVE, Guesses, clamped_index, first_guesses, fit_pixel, guess_block, try_far_side
-from sfdi_dist.optics.problem import BLOCK, Grid, Problem, noise_weight, read_block, write_block
+from sfdi_dist.kernels import f32, in_parallel, inline, inner_kernel, kernel
+from sfdi_dist.optics.ambiguity import cell_at, flag_block
+from sfdi_dist.optics.blocks import BLOCK, GOOD, Block, Pixels, check_shapes, new_block, read_block, write_block
+from sfdi_dist.optics.fit import FitTables, assemble_tables, prepare_tables
+from sfdi_dist.optics.guesses import guess_block
+from sfdi_dist.optics.marquardt import DECISIVE, fit_pixel, try_far_side
+from sfdi_dist.optics.problem import (
+    LOG_RATIO,
+    Grid,
+    Problem,
+    cell_corners,
+    cell_slopes,
+    node_unknowns,
+    noise_weight,
+    slabs,
+)
 
-_STEPS = 6
+_MOST_STEPS = 6
+_SETTLED = 0.9  # cells from the centre; more than a half, so that a pixel on a border does not hop for ever
+_RETRY_MISFIT = 2 * DECISIVE  # past this, a pixel is also fitted from the far side of the fold
 # A pixel that absorbs nearly as much as the range allows, and does not settle, is left unknown. A dark backdrop
 # is like that, and full fits on it would take twenty times as long as the specimen.
 _DARK_MARGIN = 0.3  # in log μa/μs′
-_SETTLED = 0.9  # cells from the centre; more than a half, so that a pixel on a border does not hop for ever
+_RIDGE = 1e-9  # keeps the equations solvable where γ is fixed
+_NO_CELL = np.iinfo(np.uint32).max
+
+# All that a step needs lies together, in one row of a table for each cell, so that it is one read from memory.
+# A row is made of parts that each have a number for every frequency. The cell's centre follows them.
+_VALUE = 0  # log R at the centre
+_INVERSE = 1  # three parts: the weighted pseudo-inverse, which turns a change of log R into a step of each unknown
+_WEIGHT = 4  # 1/σ² of log R
+_SLOPE = 5  # three parts: the slope of log R along each unknown
+_CENTRE = 8
+
+
+class _Walk(NamedTuple):
+    """Working space for stepping one block."""
+
+    last_cells: np.ndarray  # (pixel,): the cell from which each pixel last stepped
+    moving: np.ndarray  # (pixel,): starts with the numbers of the pixels that have not settled
+
+
+def _step_table(problem: Problem, grid: Grid) -> np.ndarray:
+    """(cell, number), with each row laid out as described above."""
+    corners = cell_corners(grid.log_rd)
+    centres = node_unknowns(grid)[:-1, :-1, :-1] + grid.spacing / 2
+    table = np.empty((*centres.shape[:3], _CENTRE * len(problem.fx) + 3), f32)
+    for slab in slabs(corners.shape[:4]):
+        # This blend is the mean of a quadratic over the cell, so the linear model is unbiased.
+        mean_of_corners = corners[slab].mean(axis=(-3, -2, -1), dtype=float)
+        values = (2 * problem.log_reflectance(centres[slab]) + mean_of_corners) / 3
+        weights = noise_weight(np.exp(values))
+        slopes = cell_slopes(corners[slab], grid.spacing).mT  # (..., unknown, frequency)
+        slopes[..., problem.unknowns :, :] = 0
+        weighted_slopes = slopes * weights[..., None, :]
+        inverse = np.linalg.solve(weighted_slopes @ slopes.mT + _RIDGE * np.eye(3), weighted_slopes)
+        parts = [values, inverse, weights, slopes, centres[slab]]
+        table[slab] = np.concatenate([part.reshape(*values.shape[:3], -1) for part in parts], axis=-1)
+    return table.reshape(-1, table.shape[-1])
 
 
 @inline
-def _cell(solved: np.ndarray, pixel: Any, origin: Any, scale: Any, counts: Any) -> Any:
-    i = clamped_index((solved[0, pixel] - origin[0]) * scale[0], counts[0])
-    j = clamped_index((solved[1, pixel] - origin[1]) * scale[1], counts[1])
-    k = clamped_index((solved[2, pixel] - origin[2]) * scale[2], counts[2])
-    return np.uint32((i * np.uint32(counts[1]) + j) * np.uint32(counts[2]) + k)
+def _step(table: np.ndarray, cell: Any, frequencies: int, log_rd: np.ndarray, pixel: Any) -> tuple[Any, Any, Any, Any]:
+    """The step of each unknown from a cell's centre that best explains `log_rd[:, pixel]`, and the misfit left."""
+    step0 = step1 = step2 = f32(0)
+    for frequency in range(frequencies):
+        change = log_rd[frequency, pixel] - table[cell, _VALUE * frequencies + frequency]
+        step0 += change * table[cell, _INVERSE * frequencies + frequency]
+        step1 += change * table[cell, (_INVERSE + 1) * frequencies + frequency]
+        step2 += change * table[cell, (_INVERSE + 2) * frequencies + frequency]
+    misfit = f32(0)
+    for frequency in range(frequencies):
+        residual = log_rd[frequency, pixel] - table[cell, _VALUE * frequencies + frequency]
+        residual -= step0 * table[cell, _SLOPE * frequencies + frequency]
+        residual -= step1 * table[cell, (_SLOPE + 1) * frequencies + frequency]
+        residual -= step2 * table[cell, (_SLOPE + 2) * frequencies + frequency]
+        misfit += table[cell, _WEIGHT * frequencies + frequency] * residual * residual
+    return step0, step1, step2, misfit
+
+
+@inline
+def _walk(table: np.ndarray, frequencies: int, grid: Grid, block: Block, flags: np.ndarray, walk: _Walk) -> Any:
+    """Step a block's unflagged pixels from cell to cell. Return how many have not settled; `walk.moving` lists them."""
+    cells = block.grid_cells
+    last_cells = walk.last_cells
+    moving = walk.moving
+    log_rd = block.log_rd
+    unknowns = block.unknowns
+    misfits = block.misfit
+    origin = (grid.origin[0], grid.origin[1], grid.origin[2])
+    cells_per_unit = (f32(1) / grid.spacing[0], f32(1) / grid.spacing[1], f32(1) / grid.spacing[2])
+    counts = (grid.log_rd.shape[0] - 1, grid.log_rd.shape[1] - 1, grid.log_rd.shape[2] - 1)
+    reach = (f32(_SETTLED) * grid.spacing[0], f32(_SETTLED) * grid.spacing[1], f32(_SETTLED) * grid.spacing[2])
+    centre = _CENTRE * frequencies
+
+    # Each pixel is written to the list, which grows only if it belongs there. A branch would often be mispredicted.
+    moving_count = np.uint32(0)
+    for pixel in range(flags.size):
+        moving[moving_count] = pixel
+        moving_count += np.uint32(flags[pixel] == GOOD)
+    last_cells[:] = _NO_CELL
+
+    # One step for all pixels, then the next, so that the processor overlaps their table reads.
+    for _ in range(_MOST_STEPS):
+        if moving_count > flags.size // 4:  # then all of them, vectorised, is quicker
+            for pixel in range(np.uint32(flags.size)):
+                cells[pixel] = cell_at(unknowns, pixel, origin, cells_per_unit, counts)
+        else:
+            for pixel in moving[:moving_count]:
+                cells[pixel] = cell_at(unknowns, pixel, origin, cells_per_unit, counts)
+        stepping_count = moving_count
+        moving_count = np.uint32(0)
+        for place in range(stepping_count):
+            pixel = moving[place]
+            cell = cells[pixel]
+            if cell == last_cells[pixel]:  # its step leads off the grid, and so out of range
+                continue
+            last_cells[pixel] = cell
+            step0, step1, step2, misfit = _step(table, cell, frequencies, log_rd, pixel)
+            misfits[pixel] = misfit
+            unknowns[0, pixel] = table[cell, centre] + step0
+            unknowns[1, pixel] = table[cell, centre + 1] + step1
+            unknowns[2, pixel] = table[cell, centre + 2] + step2
+            unsettled = (abs(step0) > reach[0]) | (abs(step1) > reach[1]) | (abs(step2) > reach[2])
+            moving[moving_count] = pixel
+            moving_count += np.uint32(unsettled)
+        if moving_count == 0:
+            break
+    return moving_count
+
+
+@inline
+def _fit_the_rest(tables: FitTables, block: Block, flags: np.ndarray, unsettled: np.ndarray) -> None:
+    """Fit a block's `unsettled` pixels in full, and try the far side of the fold for all that fit badly."""
+    near_side = tables.guesses.near_side
+    far_side = tables.guesses.far_side
+    darkest = tables.limits[LOG_RATIO, 1] - f32(_DARK_MARGIN)
+    for unsettled_pixel in unsettled:
+        if near_side[block.guess_cells[unsettled_pixel], LOG_RATIO] > darkest:
+            block.unknowns[LOG_RATIO, unsettled_pixel] = np.nan
+        else:
+            fit_pixel(tables.grid, block, np.int64(unsettled_pixel))
+    misfits = block.misfit
+    for pixel in range(flags.size):
+        if misfits[pixel] > _RETRY_MISFIT and flags[pixel] == GOOD:
+            cell = block.guess_cells[pixel]
+            if far_side[cell, LOG_RATIO] <= darkest:  # false for NaN, where there is no guess
+                try_far_side(tables.grid, far_side[cell], block, pixel)
+
+
+@inner_kernel
+def _solve_block(
+    first: int, last: int, fx: Any, table: np.ndarray, tables: FitTables, pixels: Pixels, block: Block, walk: _Walk
+) -> None:
+    flags = pixels.quality[first:last]
+    read_block(pixels, first, last, block)
+    guess_block(tables.guesses, block, flags.size)
+    # As `fx` is a tuple, its length is known when compiling, so the loops over frequencies are unrolled.
+    unsettled_count = _walk(table, len(fx), tables.grid, block, flags, walk)
+    _fit_the_rest(tables, block, flags, walk.moving[:unsettled_count])
+    write_block(block, tables.limits, pixels, first, last)
+    flag_block(tables.ambiguous, block, flags)
 
 
 @kernel
-def _solve(
-    start: int,
-    stop: int,
-    fx: Any,
-    steps: np.ndarray,
-    grid: Grid,
-    guesses: Guesses,
-    limits: np.ndarray,
-    rd: np.ndarray,
-    quality: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    count = len(fx)  # known when compiling, as `fx` is a tuple, so the loops over it are unrolled
-    log_rd, scratch = np.empty((count, BLOCK), f32), np.empty((2, count))
-    solved, misfit = np.zeros((3, BLOCK), f32), np.zeros(BLOCK, f32)
-    cells, moving = np.zeros(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
-    places, far_side = np.zeros(BLOCK, np.uint32), guesses.unknowns[1]
-    visited, darkest = np.empty(BLOCK, np.uint32), limits[0, 1] - f32(_DARK_MARGIN)
-    origin = grid.origin[0], grid.origin[1], grid.origin[2]
-    scale = f32(1) / grid.spacing[0], f32(1) / grid.spacing[1], f32(1) / grid.spacing[2]
-    counts = grid.log_rd.shape[0] - 1, grid.log_rd.shape[1] - 1, grid.log_rd.shape[2] - 1
-    reach0, reach1, reach2 = f32(_SETTLED) * grid.spacing
+def _solve(start: int, stop: int, fx: Any, table: np.ndarray, tables: FitTables, pixels: Pixels) -> None:
+    block = new_block(len(fx), BLOCK)
+    walk = _Walk(last_cells=np.empty(BLOCK, np.uint32), moving=np.empty(BLOCK, np.uint32))
     for first in range(start, stop, BLOCK):
-        flags = quality[first : min(first + BLOCK, stop)]
-        read_block(rd, first, flags, log_rd)
-        guess_block(guesses, log_rd, flags.size, places, solved)
-        visited[:] = np.iinfo(np.uint32).max
-        left = np.uint32(0)
-        for pixel in range(flags.size):
-            moving[left] = pixel
-            left += np.uint32(flags[pixel] == 0)
-        # One step for all pixels, then the next, so that the processor overlaps their table reads.
-        for _ in range(_STEPS):
-            if left > flags.size // 4:  # then all of them, vectorised, is quicker
-                for pixel in range(np.uint32(flags.size)):
-                    cells[pixel] = _cell(solved, pixel, origin, scale, counts)
-            else:
-                for pixel in moving[:left]:
-                    cells[pixel] = _cell(solved, pixel, origin, scale, counts)
-            stepping, left = left, np.uint32(0)
-            for turn in range(stepping):
-                pixel = moving[turn]
-                cell = cells[pixel]
-                if cell == visited[pixel]:  # its step leads off the grid, and so out of range
-                    continue
-                visited[pixel] = cell
-                d0 = d1 = d2 = total = f32(0)
-                for f in range(count):
-                    change = log_rd[f, pixel] - steps[cell, f]
-                    d0 += steps[cell, count + f] * change
-                    d1 += steps[cell, 2 * count + f] * change
-                    d2 += steps[cell, 3 * count + f] * change
-                for f in range(count):
-                    change = log_rd[f, pixel] - steps[cell, f]
-                    explained = steps[cell, 5 * count + f] * d0 + steps[cell, 6 * count + f] * d1
-                    residual = change - explained - steps[cell, 7 * count + f] * d2
-                    total += steps[cell, 4 * count + f] * residual * residual
-                misfit[pixel] = total
-                solved[0, pixel] = steps[cell, 8 * count] + d0
-                solved[1, pixel] = steps[cell, 8 * count + 1] + d1
-                solved[2, pixel] = steps[cell, 8 * count + 2] + d2
-                moving[left] = pixel
-                left += np.uint32((abs(d0) > reach0) | (abs(d1) > reach1) | (abs(d2) > reach2))
-            if not left:
-                break
-        for turn in range(left):
-            pixel = moving[turn]
-            if guesses.unknowns[0, places[pixel], 0] > darkest:
-                solved[0, pixel] = np.nan
-            else:
-                misfit[pixel] = fit_pixel(grid, log_rd, np.int64(pixel), solved, scratch)
-        for turn in range(flags.size):
-            if misfit[turn] > 2 * DECISIVE and not flags[turn] and far_side[places[turn], 0] <= darkest:
-                misfit[turn] = try_far_side(grid, far_side[places[turn]], log_rd, turn, solved, misfit[turn], scratch)
-        write_block(solved, misfit, limits, first, flags, out)
+        _solve_block(first, min(first + BLOCK, stop), fx, table, tables, pixels, block, walk)
 
 
 class NewtonSolver:
+    """Walks each pixel through a table of steps. It is built from a problem and what `prepare` gave."""
+
     @staticmethod
     def prepare(problem: Problem) -> dict[str, np.ndarray]:
+        """Work out the solver's tables, as named arrays that can be stored."""
         grid = problem.grid()
-        shape, count = [nodes - 1 for nodes in grid.log_rd.shape[:3]], len(problem.fx)
-        corners = np.lib.stride_tricks.sliding_window_view(grid.log_rd, (2, 2, 2), axis=(0, 1, 2))
-        corners = corners.reshape(-1, count, 8).astype(float)
-        slopes = corners @ ((np.indices((2, 2, 2)).reshape(3, 8).T - 0.5) / 2 / grid.spacing)
-        slopes[..., problem.unknowns :] = 0
-        centres = grid.origin + (np.indices(shape).reshape(3, -1).T + 0.5) * grid.spacing
-        # This blend is the mean of a quadratic over the cell, so the linear model is unbiased.
-        values = (2 * problem.log_reflectance(centres) + corners.mean(axis=-1)) / 3
-        weights = noise_weight(np.exp(values))
-        slopes_by_unknown = slopes.swapaxes(1, 2)
-        weighted = slopes_by_unknown * weights[:, None]
-        inverse = np.linalg.solve(weighted @ slopes + 1e-9 * np.eye(3), weighted)
-        parts = [values, inverse, weights, slopes_by_unknown, centres]
-        steps = np.concatenate([part.reshape(len(values), -1) for part in parts], axis=1, dtype=f32)
-        guesses = {f"guess_{name}": part for name, part in first_guesses(problem, grid)._asdict().items()}
-        return {"steps": steps, **grid._asdict(), **guesses}
+        return prepare_tables(problem, grid) | {"steps": _step_table(problem, grid)}
 
     def __init__(self, problem: Problem, prepared: Mapping[str, np.ndarray]) -> None:
-        self._tables = (
-            problem.fx,
-            prepared["steps"],
-            Grid(*(prepared[name] for name in Grid._fields)),
-            Guesses(*(prepared[f"guess_{name}"] for name in Guesses._fields)),
-            problem.limits(),
-        )
+        self._problem = problem
+        self._step_table = prepared["steps"]
+        self._tables = assemble_tables(prepared)
 
-    def __call__(self, rd: np.ndarray, quality: np.ndarray, out: np.ndarray) -> None:
-        in_parallel(_solve, quality.size, *self._tables, rd, quality, out)
+    def __call__(self, pixels: Pixels) -> None:
+        """Fill the pixels' properties, and add to their quality flags."""
+        check_shapes(pixels, self._problem)
+        in_parallel(_solve, pixels.quality.size, self._problem.fx, self._step_table, self._tables, pixels)

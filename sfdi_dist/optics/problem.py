@@ -3,115 +3,131 @@
 The unknowns are (log μa/μs′, log μs′, γ). In these, log R is close to linear.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sfdi_dist.kernels import f32, fast_exp, fast_log, inline
+from sfdi_dist.kernels import f32
 from sfdi_dist.optics.light import ABSORPTION_RANGE, HIGHEST_FREQUENCY, SCATTERING_RANGE, light_model
-from sfdi_dist.optics.quality import Quality
 
-BLOCK = 512  # pixels that a kernel works on at once, so that its passes stay in the first-level cache
-RELATIVE_NOISE, NOISE_FLOOR = 0.01, 0.003  # σ² of R is (0.01 R)² + 0.003²
-POOR_MISFIT = 25.0  # a residual of 5σ, squared
+# Where each unknown is on an axis of unknowns.
+LOG_RATIO = 0
+LOG_MUSP = 1
+GAMMA = 2
+
+# The noise that the solvers assume: σ² of R is (RELATIVE_NOISE · R)² + NOISE_FLOOR².
+RELATIVE_NOISE = 0.01
+NOISE_FLOOR = 0.003
+
 _EDGE_TOLERANCE = 0.01  # so that a value on the range's edge survives the solver's own error
-LOW_SIGNAL, OUT_OF_RANGE, POOR_FIT = map(np.uint8, (Quality.LOW_SIGNAL, Quality.OUT_OF_RANGE, Quality.POOR_FIT))
+_SEARCHED_RATIOS = (2.5e-4, 2.0)  # μa/μs′
+_SEARCHED_MUSP = (0.15, 27.0)  # mm⁻¹
+_SEARCHED_PAST_GAMMA = 0.15
+
+_GAMMA_SPACING = 0.05  # puts a node on the transport model's kink
+_GRID_SPACING = (0.125, 0.06, _GAMMA_SPACING)
+_MOST_GRID_VALUES = 2_000_000  # cells × frequencies; a solver keeps about 32 bytes for each
+_COARSEST_AT_FREQUENCIES = 64  # any coarser would cost accuracy, so past this the grid grows with the frequencies
+_SLAB_VALUES = 1 << 18  # cells × frequencies that are worked on at once, which bounds the temporary arrays
 
 
 class Grid(NamedTuple):
     """log R on a regular grid of the unknowns. Where γ is fixed, R is the same at both of its nodes."""
 
-    log_rd: np.ndarray  # (absorption, scattering, γ, frequency)
-    origin: np.ndarray
-    spacing: np.ndarray
+    log_rd: np.ndarray  # (absorption, scattering, γ, frequency), float32
+    origin: np.ndarray  # (3,): the unknowns at the first node
+    spacing: np.ndarray  # (3,)
 
 
 @dataclass(frozen=True)
 class Problem:
-    fx: tuple[float, ...]
-    n: float
-    model: str
+    """All that a solver must know to turn reflectance into properties."""
+
+    fx: tuple[float, ...]  # spatial frequencies in mm⁻¹
+    n: float  # the tissue's refractive index
+    model: str  # the light model's name
     gamma: float | None  # None where it is estimated
 
     @property
     def unknowns(self) -> int:
+        """How many properties are estimated: μa, μs′ and, unless it is fixed, γ."""
         return 3 if self.gamma is None else 2
 
     def limits(self) -> np.ndarray:
-        """(lowest, highest) of each unknown that counts as inside the light model's range."""
+        """(3, 2): the lowest and highest of each unknown that count as inside the light model's range."""
         light = light_model(self.model)
-        reached = max(self.fx) / HIGHEST_FREQUENCY if light.tabulated else 0
-        scattering = max(SCATTERING_RANGE[0], reached), SCATTERING_RANGE[1]
-        stated = np.array([np.log(ABSORPTION_RANGE), np.log(scattering), light.gamma_range])
+        least_musp, most_musp = SCATTERING_RANGE
+        if light.tabulated:
+            least_musp = max(least_musp, max(self.fx) / HIGHEST_FREQUENCY)
+        stated = np.array([np.log(ABSORPTION_RANGE), np.log([least_musp, most_musp]), light.gamma_range])
         return (stated + np.array([-_EDGE_TOLERANCE, _EDGE_TOLERANCE])).astype(f32)
 
     def search_box(self) -> np.ndarray:
-        """(lowest, highest) that solvers try. It reaches past the range, so that "outside" shows."""
+        """(3, 2): the lowest and highest that solvers try. It reaches past the range, so that "outside" shows."""
         if self.gamma is None:
-            gamma = np.add(light_model(self.model).gamma_range, [-0.15, 0.15])
+            lowest, highest = light_model(self.model).gamma_range
+            gammas = [lowest - _SEARCHED_PAST_GAMMA, highest + _SEARCHED_PAST_GAMMA]
         else:
-            gamma = np.add(self.gamma, [-0.025, 0.025])
-        return np.array([np.log([2.5e-4, 2.0]), np.log([0.15, 27.0]), gamma])
+            gammas = [self.gamma - _GAMMA_SPACING / 2, self.gamma + _GAMMA_SPACING / 2]  # one cell
+        return np.array([np.log(_SEARCHED_RATIOS), np.log(_SEARCHED_MUSP), gammas])
 
     def log_reflectance(self, unknowns: np.ndarray) -> np.ndarray:
-        """(..., 3) -> (..., frequency), anywhere in the search box."""
+        """log R as (..., frequency), from unknowns (..., 3) anywhere in the search box."""
         log_ratio, log_musp, gamma = unknowns.reshape(-1, 3).T.astype(float, order="C")
         if self.gamma is not None:
             gamma[:] = self.gamma
-        evaluate = light_model(self.model).evaluate
-        rd = evaluate(np.array(self.fx), np.exp(log_ratio + log_musp), np.exp(log_musp), gamma, self.n)
-        return np.log(rd.T).reshape(*unknowns.shape[:-1], -1)
+        mua = np.exp(log_ratio + log_musp)
+        rd = light_model(self.model).evaluate(np.array(self.fx), mua, np.exp(log_musp), gamma, self.n)
+        return np.log(rd.T).reshape(*unknowns.shape[:-1], len(self.fx))
 
     def grid(self, refinement: int = 1) -> Grid:
+        """log R over the search box. Each cell of the usual grid is cut in `refinement` parts along each axis."""
         box = self.search_box()
-        # Steps of 0.05 in γ put a node on the transport model's kink.
-        cells = refinement * np.round(np.ptp(box, axis=1) / [0.125, 0.06, 0.05]).astype(int)
+        cells = refinement * self._cell_counts()
         axes = [np.linspace(low, high, count + 1) for (low, high), count in zip(box, cells, strict=True)]
-        log_rd = self.log_reflectance(np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))
-        return Grid(np.ascontiguousarray(log_rd, f32), box[:, 0].astype(f32), f32(np.ptp(box, axis=1) / cells))
+        log_rd = np.empty((*(cells + 1), len(self.fx)), f32)
+        for slab in slabs(log_rd.shape):
+            nodes = np.meshgrid(axes[LOG_RATIO][slab], axes[LOG_MUSP], axes[GAMMA], indexing="ij")
+            log_rd[slab] = self.log_reflectance(np.stack(nodes, axis=-1))
+        return Grid(log_rd, origin=f32(box[:, 0]), spacing=f32(np.ptp(box, axis=1) / cells))
+
+    def _cell_counts(self) -> np.ndarray:
+        """Cells along each unknown. Many frequencies get fewer, so that the solvers' tables stay one size."""
+        cells = np.round(np.ptp(self.search_box(), axis=1) / _GRID_SPACING)
+        values = cells.prod() * min(len(self.fx), _COARSEST_AT_FREQUENCIES)
+        if values > _MOST_GRID_VALUES:
+            cells[[LOG_RATIO, LOG_MUSP]] *= np.sqrt(_MOST_GRID_VALUES / values)
+        return cells.astype(int)
 
 
 def noise_weight(rd: Any) -> Any:
-    """1/σ² of log R."""
+    """1/σ² of log R, for a reflectance or an array of them. A misfit is the sum of this times the residual²."""
     return rd * rd / (RELATIVE_NOISE**2 * rd * rd + NOISE_FLOOR**2)
 
 
-@inline
-def input_flags(rd: Any) -> Any:
-    """Flags for a reflectance that no medium gives."""
-    return np.uint8(0) if f32(1e-30) < rd <= f32(1) else (OUT_OF_RANGE if rd > f32(1) else LOW_SIGNAL)
+def slabs(shape: tuple[int, ...]) -> Iterator[slice]:
+    """Slices of the first axis that cut an array of this shape into pieces of a bounded size."""
+    thickness = max(1, _SLAB_VALUES // int(np.prod(shape[1:])))
+    for start in range(0, shape[0], thickness):
+        yield slice(start, start + thickness)
 
 
-@inline
-def read_block(rd: np.ndarray, start: int, flags: np.ndarray, log_rd: np.ndarray) -> None:
-    """Fill `log_rd` (frequency, pixel) from `start` on. Flag impossible values, unless already flagged."""
-    for k in range(rd.shape[0]):
-        row, logs = rd[k, start : start + flags.size], log_rd[k]
-        for pixel in range(flags.size):
-            flags[pixel] = flags[pixel] if flags[pixel] else input_flags(row[pixel])
-            logs[pixel] = fast_log(row[pixel])
+def node_unknowns(grid: Grid) -> np.ndarray:
+    """The unknowns at each node of a grid, as (absorption, scattering, γ, 3)."""
+    indices = np.moveaxis(np.indices(grid.log_rd.shape[:3]), 0, -1)
+    return grid.origin + indices * grid.spacing
 
 
-@inline
-def write_block(
-    solved: np.ndarray, misfit: np.ndarray, limits: np.ndarray, start: int, flags: np.ndarray, out: np.ndarray
-) -> None:
-    """Turn unknowns (3, pixel) into μa, μs′ and, where `out` has a row for it, γ."""
-    for axis in range(out.shape[0]):
-        values, lowest, highest = solved[axis], limits[axis, 0], limits[axis, 1]
-        for pixel in range(flags.size):
-            outside = np.uint8(0) if (values[pixel] >= lowest) & (values[pixel] <= highest) else OUT_OF_RANGE
-            flags[pixel] = flags[pixel] if flags[pixel] else outside
-    stop = start + flags.size
-    mua, musp, log_ratio, log_musp, nan = out[0, start:stop], out[1, start:stop], solved[0], solved[1], f32(np.nan)
-    for pixel in range(flags.size):
-        mua[pixel] = nan if flags[pixel] else fast_exp(log_ratio[pixel] + log_musp[pixel])
-    for pixel in range(flags.size):
-        musp[pixel] = nan if flags[pixel] else fast_exp(log_musp[pixel])
-    if out.shape[0] == 3:
-        gamma, solved_gamma = out[2, start:stop], solved[2]
-        for pixel in range(flags.size):
-            gamma[pixel] = nan if flags[pixel] else solved_gamma[pixel]
-    for pixel in range(flags.size):
-        flags[pixel] = POOR_FIT if (flags[pixel] == 0) & (misfit[pixel] > f32(POOR_MISFIT)) else flags[pixel]
+def cell_corners(at_nodes: np.ndarray) -> np.ndarray:
+    """A view of values at a grid's nodes, (i, j, k, ...), by cell and corner: (i − 1, j − 1, k − 1, ..., 2, 2, 2)."""
+    return np.lib.stride_tricks.sliding_window_view(at_nodes, (2, 2, 2), axis=(0, 1, 2))
+
+
+def cell_slopes(corners: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """The slope along each unknown at the centre of cells, as (..., 3), from their `cell_corners`, (..., 2, 2, 2)."""
+    # Along each axis, it is the mean of the four far corners less the mean of the four near ones.
+    is_far = np.indices((2, 2, 2), dtype=bool)
+    shares = np.where(is_far, 1 / 4, -1 / 4)
+    return np.tensordot(corners, shares, axes=([-3, -2, -1], [1, 2, 3])) / spacing

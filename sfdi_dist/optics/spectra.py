@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sfdi_dist.errors import SfdiError
 from sfdi_dist.kernels import f32, fast_exp, fast_log, in_parallel, kernel
 
 # Molar extinction in cm⁻¹/M, as compiled by S. Prahl (omlc.org/spectra/hemoglobin) from W. B. Gratzer's and
@@ -30,55 +31,102 @@ HAEMOGLOBIN = np.array([
 # fmt: on
 _WATER_FROM_NM = 900  # beyond this water and fat absorb more than blood, and we do not fit them
 _WORST_CONDITION = 30  # of the two spectra, past which noise decides how blood is divided between them
+# From a decadic extinction in cm⁻¹/M to μa in mm⁻¹ for each µM.
+_EXTINCTION_TO_MUA = np.log(10) * 1e-7
+
+_REFERENCE_NM = 500  # the wavelength at which the power law's amplitude is μs′
+_LARGEST_LOG = 80  # that fast_exp takes
 
 
 def haemoglobin_absorption(wavelengths_nm: Sequence[float], table: np.ndarray = HAEMOGLOBIN) -> np.ndarray:
-    """μa in mm⁻¹ for each µM of (oxy, deoxy), as (wavelength, 2); NaN outside the table."""
-    columns = [np.interp(wavelengths_nm, table[:, 0], table[:, k], left=np.nan, right=np.nan) for k in (1, 2)]
-    return np.log(10) * 1e-7 * np.stack(columns, axis=1)
+    """μa in mm⁻¹ for each µM of (oxy, deoxy), as (wavelength, 2); NaN outside the table.
+
+    `table` has rows like those of HAEMOGLOBIN: a wavelength in nm, then each molar extinction in cm⁻¹/M.
+    """
+    tabulated_nm, *spectra = table.T
+    extinctions = [np.interp(wavelengths_nm, tabulated_nm, spectrum, left=np.nan, right=np.nan) for spectrum in spectra]
+    return _EXTINCTION_TO_MUA * np.stack(extinctions, axis=1)
 
 
 @kernel
-def _power_law(start: int, stop: int, fit: np.ndarray, musp: np.ndarray, out: np.ndarray) -> None:
-    amplitude, power = out[0, start:stop], out[1, start:stop]
-    amplitude[:], power[:] = 0, 0
+def _power_law(start: int, stop: int, inverse: np.ndarray, musp: np.ndarray, fitted: np.ndarray) -> None:
+    """Fill `fitted` (2, pixel) with a and b. `inverse` (2, wavelength) turns the logs of `musp` into log a and b."""
+    amplitude = fitted[0, start:stop]  # holds its log until the last loop
+    power = fitted[1, start:stop]
+    amplitude[:] = 0
+    power[:] = 0
     for wavelength in range(musp.shape[0]):
-        row, to_amplitude, to_power = musp[wavelength, start:stop], fit[0, wavelength], fit[1, wavelength]
-        for pixel in range(row.size):
-            log_musp = fast_log(row[pixel]) if row[pixel] > 0 else f32(np.nan)
+        values = musp[wavelength, start:stop]
+        to_amplitude = inverse[0, wavelength]
+        to_power = inverse[1, wavelength]
+        for pixel in range(values.size):
+            log_musp = fast_log(values[pixel]) if values[pixel] > 0 else f32(np.nan)
             amplitude[pixel] += to_amplitude * log_musp
             power[pixel] += to_power * log_musp
     for pixel in range(amplitude.size):
-        amplitude[pixel] = fast_exp(amplitude[pixel]) if abs(amplitude[pixel]) < 80 else f32(np.nan)
+        amplitude[pixel] = fast_exp(amplitude[pixel]) if abs(amplitude[pixel]) < _LARGEST_LOG else f32(np.nan)
 
 
 def scattering_maps(wavelengths_nm: Sequence[float], musp: np.ndarray) -> dict[str, np.ndarray]:
-    """a (mm⁻¹) and b of μs′ = a·(λ/500)^−b from (wavelength, y, x); nothing for a single wavelength."""
+    """Fit μs′ = a·(λ/500 nm)^−b at each pixel, by least squares in logs.
+
+    Parameters
+    ----------
+    wavelengths_nm
+        The scan's wavelengths.
+    musp
+        (wavelength, y, x), in mm⁻¹.
+
+    Returns
+    -------
+    `scatter_amplitude`, a in mm⁻¹, and `scatter_power`, b. Each is (y, x), and NaN where any μs′ is unknown.
+    A single wavelength gives no maps.
+
+    References
+    ----------
+    Jacques 2013, Phys. Med. Biol. 58, R37.
+    """
+    _check_wavelengths(wavelengths_nm, musp)
     if len(wavelengths_nm) < 2:
         return {}
-    design = np.stack([np.ones(len(musp)), -np.log(np.divide(wavelengths_nm, 500))], axis=1)
+    log_wavelengths = np.log(np.divide(wavelengths_nm, _REFERENCE_NM))
+    design = np.stack([np.ones_like(log_wavelengths), -log_wavelengths], axis=1)
+    inverse = np.ascontiguousarray(np.linalg.pinv(design), f32)
     flat = np.ascontiguousarray(musp, f32).reshape(len(musp), -1)
-    out = np.empty((2, flat.shape[1]), f32)
-    in_parallel(_power_law, flat.shape[1], np.linalg.pinv(design).astype(f32, order="C"), flat, out)
-    amplitude, power = out.reshape(2, *musp.shape[1:])
+    fitted = np.empty((2, flat.shape[1]), f32)
+    in_parallel(_power_law, flat.shape[1], inverse, flat, fitted)
+    amplitude, power = fitted.reshape(2, *musp.shape[1:])
     return {"scatter_amplitude": amplitude, "scatter_power": power}
 
 
 def haemoglobin_maps(
     wavelengths_nm: Sequence[float], mua: np.ndarray, table: np.ndarray = HAEMOGLOBIN
 ) -> dict[str, np.ndarray]:
-    """Oxy- and deoxyhaemoglobin (µM) and oxygen saturation (0 to 1) from (wavelength, y, x).
+    """Fit the two forms of haemoglobin at each pixel, with blood as the only absorber.
 
-    Nothing where the wavelengths cannot tell the two apart. Blood is taken to be the only absorber.
+    Parameters
+    ----------
+    wavelengths_nm
+        The scan's wavelengths. Those outside `table`, or over 900 nm, are left out of the fit.
+    mua
+        (wavelength, y, x), in mm⁻¹.
+    table
+        Extinctions, as for `haemoglobin_absorption`.
+
+    Returns
+    -------
+    `hbo2` and `hb` in µM, and the oxygen saturation `sto2`, from 0 to 1. Each is (y, x), and NaN where either form
+    comes out negative. Wavelengths that cannot tell the two apart give no maps.
     """
+    _check_wavelengths(wavelengths_nm, mua)
     absorption = haemoglobin_absorption(wavelengths_nm, table)
     usable = np.isfinite(absorption).all(axis=1) & (np.array(wavelengths_nm) <= _WATER_FROM_NM)
-    # Errors in μa are relative, so each wavelength counts alike however strongly blood absorbs there.
-    weights = 1 / absorption[usable].sum(axis=1)
-    design = absorption[usable] * weights[:, None]
-    if usable.sum() < 2 or np.linalg.cond(design) > _WORST_CONDITION:
+    unmixing = _unmixing_matrix(absorption[usable])
+    if unmixing is None:
         return {}
-    oxy, deoxy = np.tensordot(f32(np.linalg.pinv(design) * weights), mua if usable.all() else mua[usable], 1)
+    if not usable.all():  # indexing would copy the maps
+        mua = mua[usable]
+    oxy, deoxy = np.tensordot(unmixing, mua, axes=1)
     with np.errstate(invalid="ignore", divide="ignore"):
         saturation = oxy / (oxy + deoxy)
     # A negative concentration means noise or another absorber. It is unknown, not zero.
@@ -87,3 +135,24 @@ def haemoglobin_maps(
     for values in maps.values():
         np.copyto(values, f32(np.nan), where=impossible)
     return maps
+
+
+def _unmixing_matrix(absorption: np.ndarray) -> np.ndarray | None:
+    """The (absorber, wavelength) matrix that turns μa into concentrations, by weighted least squares.
+
+    `absorption` is (wavelength, absorber): μa at a concentration of 1. The result is None if the absorbers look alike.
+    """
+    wavelengths, absorbers = absorption.shape
+    if wavelengths < absorbers:
+        return None
+    # Errors in μa are relative, so each wavelength counts alike however strongly it is absorbed.
+    weights = 1 / absorption.sum(axis=1)
+    design = absorption * weights[:, None]
+    if np.linalg.cond(design) > _WORST_CONDITION:
+        return None
+    return f32(np.linalg.pinv(design) * weights)
+
+
+def _check_wavelengths(wavelengths_nm: Sequence[float], maps: np.ndarray) -> None:
+    if maps.shape[:1] != (len(wavelengths_nm),):
+        raise SfdiError(f"The maps must start with an axis of {len(wavelengths_nm)} wavelengths, not {maps.shape}.")

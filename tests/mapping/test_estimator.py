@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,9 @@ import sfdi_dist as sfdi
 from benchmarks.reference import pyxopto_cases
 from sfdi_dist import Quality
 from sfdi_dist.mapping import estimator
+from sfdi_dist.optics.blocks import Pixels
+from sfdi_dist.optics.quality import DOUBTFUL
+from sfdi_dist.source_digest import modules_reached
 from tests.helpers import SHARED, needs_shared
 
 FOUR = (0, 0.15, 0.61, 1.37)
@@ -23,7 +28,9 @@ def test_round_trip(fx, model, solver, ratio, musp, gamma):
     maps = sfdi.PropertyEstimator(fx, model=model, solver=solver)(
         sfdi.reflectance(fx, mua=ratio * musp, musp=musp, gamma=gamma, model=model)
     )
-    assert maps.quality == 0
+    absorption_is_hidden = min(fx) > 0 and ratio * musp**2 < 0.003  # stripes fade long before so little is absorbed
+    near_the_fold = fx == FOUR and model == "transport" and musp < 1
+    assert maps.quality in ((0, Quality.AMBIGUOUS) if absorption_is_hidden or near_the_fold else (0,))
     np.testing.assert_allclose(
         [maps.mua, maps.musp], [ratio * musp, musp], rtol=0.02, atol=2e-5
     )  # so little barely shows
@@ -47,7 +54,7 @@ def test_any_input_is_flagged_and_unknown_or_else_in_range(fx, solver, values):
     maps = sfdi.PropertyEstimator(fx, solver=solver)(rd)
     if not ((rd > 0) & (rd <= 1)).all():
         assert maps.quality & (Quality.LOW_SIGNAL | Quality.OUT_OF_RANGE)
-    if maps.quality in (0, Quality.POOR_FIT):
+    if (maps.quality | DOUBTFUL) == DOUBTFUL:
         assert 0.19 < maps.musp < 20.3
         assert 0.00049 < maps.mua / maps.musp < 1.02
     else:
@@ -97,7 +104,7 @@ def test_the_prepared_solver_is_cached_on_disk_and_rebuilt_if_damaged(tmp_path, 
     rd = sfdi.reflectance([0, 0.11], mua=0.02, musp=1.3)
 
     def fresh():
-        estimator._solver.cache_clear()
+        estimator._cached_solver.cache_clear()
         return sfdi.PropertyEstimator([0, 0.11])(rd).musp
 
     first, (cached,) = fresh(), tmp_path.iterdir()
@@ -105,6 +112,76 @@ def test_the_prepared_solver_is_cached_on_disk_and_rebuilt_if_damaged(tmp_path, 
     assert (fresh(), cached.stat().st_mtime_ns) == (first, written)
     cached.write_bytes(cached.read_bytes()[:1000])
     assert fresh() == first
+
+    monkeypatch.setattr(estimator, "source_digest", lambda module: "other code")
+    assert fresh() == first
+    assert len(list(tmp_path.iterdir())) == 2
+    assert {"sfdi_dist.kernels", "sfdi_dist.optics.transport"} <= modules_reached("sfdi_dist.optics.lookup")
+
+
+@solvers
+@pytest.mark.parametrize("count", [20, pytest.param(64, marks=pytest.mark.slow)])
+def test_many_frequencies_fit_in_the_memory_that_a_task_reserves(solver, count, tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
+    fx = np.linspace(0, 1.4, count)
+    sfdi.PropertyEstimator([0, 0.13])  # so that Numba's compiler and SciPy's imports are not traced
+    tracemalloc.start()
+    try:
+        estimate = sfdi.PropertyEstimator(fx, solver=solver)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 150e6  # of 400 MB, of which the libraries take about 220
+    mua = np.geomspace(0.002, 0.15, 50)
+    musp = np.geomspace(4, 1, 50)
+    maps = estimate(sfdi.reflectance(fx, mua=mua, musp=musp, gamma=1.7))
+    np.testing.assert_allclose([maps.mua, maps.musp], [mua, musp], rtol=0.02)
+
+
+@pytest.mark.parametrize("fx", [FOUR, (0, 0.2)])
+@pytest.mark.parametrize(
+    ("shape", "quality", "cause"),
+    [
+        ((2, 5, 8, 8), None, "frequencies, not"),
+        ((2, 1, 8, 8), None, "frequencies, not"),
+        ((4,), None, "frequencies, not"),
+        (None, np.zeros((8, 8)), "cube's shape"),
+        (None, np.zeros((8, 8, 2)), "cube's shape"),
+        (None, np.full((2, 8, 8), 256), "0 to 255"),
+    ],
+)
+def test_a_cube_or_flags_of_the_wrong_form_are_refused(fx, shape, quality, cause):
+    with pytest.raises(sfdi.SfdiError, match=cause):
+        sfdi.PropertyEstimator(fx).of_cube(np.full(shape or (2, len(fx), 8, 8), 0.1), quality)
+
+
+@solvers
+@pytest.mark.parametrize("fx", [FOUR, (0, 0.2)])
+@pytest.mark.parametrize("short", Pixels._fields)
+def test_a_solver_checks_shapes_before_its_kernel(fx, solver, short):
+    estimate = sfdi.PropertyEstimator(fx, solver=solver)
+    properties = np.empty((estimate.problem.unknowns, 9), np.float32)
+    pixels = Pixels(np.ones((len(fx), 9), np.float32), np.zeros(9, np.uint8), properties)
+    with pytest.raises(sfdi.SfdiError, match="must have the shapes"):
+        estimate._solve(pixels._replace(**{short: getattr(pixels, short)[1:]}))
+
+
+@solvers
+@pytest.mark.parametrize("fx", [FOUR, (0, 0.2)])
+def test_masked_reflectance_is_unknown_and_flagged(fx, solver):
+    estimate = sfdi.PropertyEstimator(fx, solver=solver)
+    rd = np.ma.array(sfdi.reflectance(fx, mua=0.02, musp=[1.5, 1.5]))
+    quality = np.ma.array([[0, 0]], mask=[[False, True]], dtype=np.uint8)
+    results = [estimate.of_cube(rd[None], quality)]
+    rd[1, 1] = np.ma.masked
+    results += [estimate(rd), estimate(list(rd)), estimate.of_cube(rd[None])]
+    for maps in results:
+        assert maps.quality.ravel().tolist() == [0, Quality.LOW_SIGNAL]
+        np.testing.assert_allclose(maps.musp.ravel(), [1.5, np.nan], rtol=0.01)
+
+
+def test_an_empty_cube_gives_empty_maps():
+    assert sfdi.PropertyEstimator(FOUR).of_cube(np.empty((2, 4, 0, 3))).gamma.shape == (2, 0, 3)
 
 
 def test_the_network_solver_comes_from_the_model_folder(run):

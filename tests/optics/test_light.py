@@ -74,3 +74,21 @@ def test_analytic_is_equation_3_then_equation_6():
     # Worked by hand: A = 0.153815, and at 0.2 mm⁻¹ μ′eff/μtr = 1.256074; v = 1 makes Eq. 6 (1 + 16.6/4) / (1 + 68.6·4).
     rd = sfdi.reflectance([0, 0.2, 1.0], mua=0.01, musp=1, gamma=2, model="analytic")
     np.testing.assert_allclose(rd, [0.6149, 0.11791, 5.15 / 275.4], rtol=5e-4)
+
+
+@pytest.mark.parametrize("model", ["transport", "analytic"])
+@pytest.mark.parametrize("name", ["mua", "musp", "gamma"])
+def test_a_masked_property_gives_nan(model, name):
+    medium = {"mua": 0.02, "musp": 1.5, "gamma": 1.7}
+    expected = sfdi.reflectance([0, 0.8], **medium, model=model)
+    medium[name] = np.ma.array([medium[name]] * 2, mask=[False, True])
+    rd = sfdi.reflectance([0, 0.8], **medium, model=model)
+    np.testing.assert_allclose(rd[:, 0], expected)
+    assert np.isnan(rd[:, 1]).all()
+
+
+def test_properties_of_unequal_shapes_are_refused():
+    with pytest.raises(sfdi.SfdiError, match="broadcast"):
+        sfdi.reflectance([0], mua=np.ones(3), musp=np.ones(2))
+    with pytest.raises(sfdi.SfdiError, match="one length"):
+        transport.transport(np.zeros(1), np.ones(3), np.ones(2), np.ones(3), 1.4)

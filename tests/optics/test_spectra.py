@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sfdi_dist import SfdiError
 from sfdi_dist.kernels import fast_exp, fast_log
 from sfdi_dist.optics.spectra import haemoglobin_maps, scattering_maps
 
@@ -27,6 +29,12 @@ def test_no_haemoglobin_where_it_cannot_be_told():
     assert haemoglobin_maps([670], np.ones((1, 1, 1))) == {}
     assert haemoglobin_maps([500, 570], np.ones((2, 1, 1))) == {}  # both are isosbestic
     assert np.isnan(haemoglobin_maps([660, 850], np.array([0.1, 0.001]).reshape(2, 1, 1))["sto2"])
+
+
+@pytest.mark.parametrize("fit", [scattering_maps, haemoglobin_maps])
+def test_maps_for_other_wavelengths_are_refused(fit):
+    with pytest.raises(SfdiError, match="2 wavelengths"):
+        fit([660, 850], np.ones((3, 4, 4)))
 
 
 @given(st.floats(-60, 60, width=32))
