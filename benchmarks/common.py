@@ -22,7 +22,8 @@ from sfdi_dist.storage.files import fingerprint
 from sfdi_dist.storage.record import Provenance
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.schema import Sample, Study
-from sfdi_dist.training.plan import Group, Plan
+from sfdi_dist.training.groups import Group
+from sfdi_dist.training.plan import Plan
 
 WORK = Path(os.environ.get("SFDI_BENCH_FOLDER", "out/bench")).absolute()
 SHARED = Path(__file__).parents[2] / "shared/data"
@@ -44,8 +45,12 @@ def seconds(work: Callable[[], Any], repeats: int = 5, *, warm: bool = True) -> 
 
 def side_by_side(*works: Callable[[], Any], repeats: int, between: Callable[[], Any] = lambda: None) -> list[float]:
     """Median times, taken in turn, so that a slow spell of the machine falls on all alike."""
-    rounds = [[(between(), seconds(work, 1, warm=False))[1] for work in works] for _ in range(repeats + 1)]
-    return [median(times) for times in zip(*rounds[1:], strict=True)]
+    times: list[list[float]] = [[] for _ in works]
+    for _ in range(repeats + 1):
+        for work, own_times in zip(works, times, strict=True):
+            between()
+            own_times.append(seconds(work, 1, warm=False))
+    return [median(own_times[1:]) for own_times in times]  # the first round warms up
 
 
 def run(*command: Any) -> None:
@@ -70,7 +75,8 @@ def plain_copy(sample: Sample, folder: Path) -> Callable[[], None]:
 @contextmanager
 def peak_memory() -> Iterator[dict[int, float]]:
     """The peak resident megabytes of this process and each of its descendants, by process id."""
-    peaks, ended = dict[int, float](), Event()
+    peaks: dict[int, float] = {}
+    ended = Event()
 
     def watch() -> None:
         while not ended.wait(0.2):
@@ -87,14 +93,17 @@ def peak_memory() -> Iterator[dict[int, float]]:
         watcher.join()
 
 
+def _cell_text(cell: Any) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:,.0f}" if cell >= 1000 else f"{cell:.3g}"
+
+
 def table(*header: str) -> Callable[..., None]:
     """Start a Markdown table, and return what prints its rows."""
 
     def row(*cells: Any) -> None:
-        texts = [
-            (f"{cell:,.0f}" if cell >= 1000 else f"{cell:.3g}") if isinstance(cell, float) else str(cell)
-            for cell in cells
-        ]
+        texts = [_cell_text(cell) for cell in cells]
         print(f"| {' | '.join(texts)} |", flush=True)
 
     print()
@@ -118,7 +127,7 @@ def true_classes(cohort: Cohort, sample: str) -> np.ndarray:
 
 def shards_of(cohort: Cohort) -> tuple[Provenance, list[Group]]:
     from sfdi_dist.storage.record import RunRecord
-    from sfdi_dist.training.plan import ingested
+    from sfdi_dist.training.groups import ingested
 
     study_of(cohort)
     out = str(folder_of(cohort) / "run")
@@ -127,15 +136,15 @@ def shards_of(cohort: Cohort) -> tuple[Provenance, list[Group]]:
 
 
 def trained(provenance: Provenance, groups: Sequence[Group], changes: Mapping[str, Any] | None = None) -> Any:
-    """A model from the product's own training, in this process. Finished stages are kept."""
-    from sfdi_dist.models.family import share_the_machine
-    from sfdi_dist.training.loop import Team
+    """A model from the product's own training, in this process. Finished steps are kept."""
+    from sfdi_dist.models.runtime import configure_tensorflow
     from sfdi_dist.training.trainer import Trainer
+    from sfdi_dist.training.workers import WorkerGroup
 
-    share_the_machine()
+    configure_tensorflow()
     settings: Settings = resolve_settings({"training": {"stages": []}}, changes or {})
     plan = Plan.of(provenance, settings, groups)
-    trainer = Trainer(plan, str(WORK / plan.files()["autoencoder"].removesuffix(".npz")), Team())
+    trainer = Trainer(plan, str(WORK / plan.files()["autoencoder"].removesuffix(".npz")), WorkerGroup())
     trainer.run()
     model = trainer.model()
     model.card.write(model.folder)

@@ -15,7 +15,7 @@ from sfdi_dist.models.model import Model
 from sfdi_dist.report.model import patch_medians
 from sfdi_dist.storage.record import Provenance
 from sfdi_dist.storage.shards import read_row_group
-from sfdi_dist.training.plan import Group
+from sfdi_dist.training.groups import Group
 
 UNSEEN = replace(TRAINING, seed=TRAINING.seed + 3000, patients=40, view="slice")
 
@@ -48,11 +48,14 @@ def synthesis(model: Model, judge: Model, groups: Sequence[Group], unseen: Seque
         "To the nearest training patch / held-out",
         "To each other / held-out",
     )
-    training, rng = [group for group in groups if group.patient in model.card.split.training], np.random.default_rng(0)
+    training = [group for group in groups if model.card.role_of(group.patient) == "training"]
+    rng = np.random.default_rng(0)
     for label, name in enumerate(model.classes):
-        (real, _), (held_out, held_out_patients) = patches_of(training, label), patches_of(unseen, label)
-        drawn = model.decode(drawn_codes := model.draw_codes(label, len(real), rng), rng)
-        codes = np.concatenate([model.family.encode(model.standardiser.patches(real)), drawn_codes])
+        real, _ = patches_of(training, label)
+        held_out, held_out_patients = patches_of(unseen, label)
+        drawn_codes = model.draw_codes(label, len(real), rng)
+        drawn = model.decode(drawn_codes, rng)
+        codes = np.concatenate([model.networks.encode(model.standardiser.patches(real)), drawn_codes])
         folds = KFold(4, shuffle=True, random_state=0)
         told = cross_val_score(HistGradientBoostingClassifier(), codes, np.repeat([0, 1], len(real)), cv=folds)
         recognised = (
@@ -82,13 +85,16 @@ def unfamiliar(provenance: Provenance, groups: Sequence[Group]) -> None:
         if name not in provenance.malignant:  # training needs it
             rest = [group for group in groups if group.label != left_out]
             model = trained(provenance, rest, {"autoencoder": {"steps": 3000}})
-            marked, own = np.stack([model.assess(cube)[1] for cube in cubes]), truth == left_out + 1
+            marked = np.stack([model.assess(cube)[1] for cube in cubes])
+            own = truth == left_out + 1
             row(name, 100 * marked[own].mean(), 100 * marked[(truth > 0) & ~own].mean())
 
 
 def main() -> None:
-    (provenance, groups), (_, unseen) = shards_of(TRAINING), shards_of(UNSEEN)
-    model, judge = (trained(provenance, groups, own) for own in ({"training": {"stages": ["gan"]}}, {"seed": 1}))
+    provenance, groups = shards_of(TRAINING)
+    _, unseen = shards_of(UNSEEN)
+    model = trained(provenance, groups, {"training": {"stages": ["gan"]}})
+    judge = trained(provenance, groups, {"seed": 1})
     synthesis(model, judge, groups, unseen)
     unfamiliar(provenance, groups)
 

@@ -18,10 +18,12 @@ from sfdi_dist.errors import UsageError
 
 PATCH = 31  # pixels along a patch's side
 SUBDIFFUSE_FROM = 0.5  # mm⁻¹; from here R depends on the phase function
-CONVENTIONAL_GAMMA = 1.9
+CONVENTIONAL_GAMMA = 1.9  # assumed where the frequencies are too low to tell
+_FREQUENCIES_FOR_GAMMA = 3  # one for each of μa, μs′ and γ
 
 Share = Annotated[float, Field(ge=0, lt=1)]
-Stage = Literal["autoencoder", "classifier", "texture", "gan", "embedding", "properties"]
+# The training steps that `--stages` can name.
+StepName = Literal["autoencoder", "classifier", "texture", "gan", "embedding", "properties"]
 
 
 def gamma_to_assume(fx: Sequence[float], gamma: float | None) -> float | None:
@@ -30,7 +32,7 @@ def gamma_to_assume(fx: Sequence[float], gamma: float | None) -> float | None:
         return gamma
     if max(fx) < SUBDIFFUSE_FROM:
         return CONVENTIONAL_GAMMA
-    if len(fx) < 3:
+    if len(fx) < _FREQUENCIES_FOR_GAMMA:
         raise UsageError(
             f"At {max(fx):g} mm⁻¹ reflectance depends on γ, which two frequencies cannot estimate. "
             "Set the tissue's `gamma`."
@@ -45,7 +47,10 @@ class Strict(BaseModel):
 
 
 class Schedule(Strict):
+    """How long and how fast a network is trained."""
+
     steps: PositiveInt
+    """Batches that it learns from."""
     batch: Annotated[int, Field(ge=2)]
     """Examples in a step, over all workers."""
     learning_rate: PositiveFloat
@@ -53,28 +58,36 @@ class Schedule(Strict):
 
 
 class Perceptron(Schedule):
+    """A network of dense layers, and its schedule."""
+
     layers: PositiveInt
+    """Hidden layers."""
     units: PositiveInt
+    """Units in each hidden layer."""
 
 
 class Autoencoder(Perceptron):
-    """`layers` and `units` size its dense part."""
+    """The network that turns a patch into a code. `layers` and `units` size its dense part."""
 
     kind: Literal["shared", "dense-convolutional", "perceptron"] = "shared"
     """`shared` is one function on a patch and on an image, and trains together with its classifier."""
     crop: Annotated[int, Field(ge=1, le=PATCH)] = PATCH
     """Side of the patch's centre that a `perceptron` sees."""
     latent: PositiveInt = 20
+    """Units in the code."""
     maps: PositiveInt = 32
     """Feature maps of each convolution."""
     projection: PositiveInt = 150
     """Units to which a `dense-convolutional` layer's maps are projected."""
     activation: Literal["elu", "tanh"] = "elu"
     skips: bool = True
+    """Each layer reads all earlier ones, not only the last."""
     clamping: bool = False
     """Order the latent units, by training each example on a random number of the first ones."""
     dropout: Share = 0
+    """Share of a `dense-convolutional` layer's maps that each example loses in training."""
     prior: Literal["mmd", "kl"] = "mmd"
+    """The loss that draws the codes towards a standard normal distribution: Eq. 9 or Eq. 8."""
     beta: NonNegativeFloat = 1
     """Weight of the prior's loss."""
     feature_matching: NonNegativeFloat = 0
@@ -92,11 +105,16 @@ class Autoencoder(Perceptron):
 
 
 class Gan(Perceptron):
+    """Each class's generator of codes. Its discriminators have the same `layers` and `units`."""
+
     noise: PositiveInt = 100
+    """Random numbers from which a code is drawn."""
     discriminators: PositiveInt = 10
 
 
 class Augmentation(Strict):
+    """Random changes to the training patches, which are flipped and turned in any case."""
+
     gain: NonNegativeFloat = 0.5
     """Spread of a random shift of log R common to all channels, in channel standard deviations."""
     channel_gain: NonNegativeFloat = 0.2
@@ -111,21 +129,31 @@ class Augmentation(Strict):
     """Share of patches that get a boundary with another patch, and keep their centre's label."""
 
 
+TURNS_ONLY = Augmentation(gain=0, channel_gain=0, patient_gain=0, contrast=0, zoom=0, straddle=0)
+
+
 class Training(Strict):
-    stages: tuple[Stage, ...] = ("autoencoder", "classifier", "texture", "gan", "embedding")
+    """What is trained, on whom, and with what resources."""
+
+    stages: tuple[StepName, ...] = ("autoencoder", "classifier", "texture", "gan", "embedding")
+    """The training steps to run, besides those that a margin map needs."""
     workers: PositiveInt | None = None
     """By default one, or on a cluster one for each GPU that it can offer, up to four."""
     mixed_precision: bool | None = None
     """bfloat16 in the dense convolutions. By default, on GPUs that have it."""
     validation_share: Annotated[float, Field(gt=0, lt=1)] = 0.25
+    """Share of the patients who are held apart to calibrate the model."""
     synthetic_share: Share = 0
     """Share of synthetic patches in the classifier's batches."""
     pool_mb: PositiveInt = 1024
     """Patches that each worker holds in memory. Past this they are streamed."""
     checkpoint_every: PositiveInt = 1000
+    """Batches between checkpoints."""
 
 
 class Maps(Strict):
+    """How a scan is mapped and its margin measured."""
+
     bin: Annotated[int, Field(ge=1, le=64)] = 1
     """Average this many pixels each way before estimating properties."""
     stride: Annotated[int, Field(ge=1, le=64)] | None = None
@@ -140,6 +168,8 @@ class Maps(Strict):
 
 
 class Settings(Strict):
+    """All that a settings file or the command line can choose. The defaults are the `fast` preset."""
+
     preset: Literal["fast", "paper", "beta-vae", "spectrum"] = "fast"
     seed: NonNegativeInt = 0
     light_model: Literal["transport", "analytic"] = "transport"
@@ -163,8 +193,8 @@ class Settings(Strict):
     properties: Perceptron = Perceptron(steps=6000, batch=256, learning_rate=1e-3, layers=5, units=300)
 
 
-_NO_AUGMENTATION = dict.fromkeys(Augmentation.model_fields, 0)
-_TABLE_1D = {"steps": 2000, "learning_rate": 3e-4, "layers": 4, "units": 400}
+_NO_AUGMENTATION = TURNS_ONLY.model_dump()
+_PAPERS_CLASSIFIER = {"steps": 2000, "learning_rate": 3e-4, "layers": 4, "units": 400}  # Table 1d
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
     "paper": {
@@ -182,7 +212,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "dropout": 0.05,
             "feature_matching": 0.05,
         },
-        "classifier": _TABLE_1D,
+        "classifier": _PAPERS_CLASSIFIER,
         "gan": {"steps": 20_000, "learning_rate": 1e-4, "layers": 5, "units": 300},
         "embedding": {"steps": 10_000, "learning_rate": 1e-4, "layers": 8, "units": 500},
         "training": {"checkpoint_every": 2000},
@@ -201,22 +231,25 @@ PRESETS: dict[str, dict[str, Any]] = {
             "skips": False,
             "prior": "kl",
         },
-        "classifier": _TABLE_1D,
+        "classifier": _PAPERS_CLASSIFIER,
     },
     # The papers' baseline autoencoder: single pixels, so no texture.
     "spectrum": {
         "augmentation": _NO_AUGMENTATION,
         "autoencoder": {"kind": "perceptron", "crop": 1, "learning_rate": 3e-4, "layers": 8, "units": 500, "latent": 2},
-        "classifier": _TABLE_1D,
+        "classifier": _PAPERS_CLASSIFIER,
     },
 }
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it, section by section."""
     merged = dict(base)
     for key, value in changes.items():
-        nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        merged[key] = _merged(base[key], value) if nested else value
+        if isinstance(value, Mapping) and isinstance(base.get(key), Mapping):
+            merged[key] = _merged(base[key], value)
+        else:
+            merged[key] = value
     return merged
 
 
@@ -225,5 +258,7 @@ def resolve_settings(*layers: Mapping[str, Any]) -> Settings:
     changes: dict[str, Any] = {}
     for layer in layers:
         changes = _merged(changes, layer)
-    preset = _merged(Settings().model_dump(), PRESETS.get(str(changes.get("preset")), {}))
+    # A preset that does not exist changes nothing here, and is refused by the validation below.
+    preset_changes = PRESETS.get(str(changes.get("preset")), {})
+    preset = _merged(Settings().model_dump(), preset_changes)
     return Settings.model_validate(_merged(preset, changes))

@@ -1,50 +1,91 @@
-"""`sfdi train`: one Ray Train run takes every network through the training loop."""
+"""`sfdi train`: one Ray Train run takes the ingested patches through every training step that is missing."""
 
 import re
 
 from sfdi_dist.cluster.connection import Cluster
 from sfdi_dist.cluster.training import run_training
-from sfdi_dist.models.card import ModelCard
+from sfdi_dist.commands.options import Options
+from sfdi_dist.models.card import CARD_FILE, ModelCard
 from sfdi_dist.report.run import MODEL_FIGURES
 from sfdi_dist.runs import console
-from sfdi_dist.runs.output import Output
+from sfdi_dist.runs.output import Output, opened, require_ingested
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
-from sfdi_dist.training.plan import Plan, ingested
+from sfdi_dist.storage.record import Outcome
+from sfdi_dist.training.groups import ingested
+from sfdi_dist.training.plan import Plan
 
 WRITES = "model", "figures", "checkpoints"
-_WEIGHTS = re.compile(r"[a-z]+(-\d+)?-[0-9a-f]{16}\.npz")
+_WEIGHTS_FILE = re.compile(r"[a-z_]+(-\d+)?-[0-9a-f]{16}\.npz")  # a step, perhaps a class, and a fingerprint
+
+
+def main(out: str, options: Options) -> int:
+    """Train in the output folder `out`, and return the exit status."""
+    settings = options.settings()
+    require_ingested(out)
+    with opened(out, *WRITES) as output, options.cluster() as cluster:
+        train(output, cluster, settings)
+    return output.exit_status
 
 
 def train(output: Output, cluster: Cluster, settings: Settings) -> None:
-    out, earlier = output.folder, output.record.stages.get("train")
+    """Bring the output folder's model up to date with its patches and these settings."""
+    out = output.folder
     provenance, groups = ingested(output.record, out)
     plan = Plan.of(provenance, settings, groups)
-    weights = {stage: plan.files()[stage] for stage in plan.wanted()}
-    fingerprint = files.fingerprint(weights["autoencoder"], weights.get("classifier"), provenance)
-    has_all = earlier and earlier.files.keys() >= {f"model/{name}" for name in weights.values()}
-    if earlier and has_all and earlier.fingerprint == fingerprint and output.is_whole(earlier):
+    earlier = output.record.stages.get("train")
+    if earlier is not None and _is_up_to_date(earlier, plan) and output.is_whole(earlier):
         console.say("train: up to date")
         return
-    with output.stage("train", plan.settings) as stage:
+
+    with output.stage("train", plan.settings) as outcome:
         for label, name in enumerate(provenance.classes):
             if label not in plan.trained_classes:
-                stage.warnings.append(f"No patch is labelled {name}, so the model will never call it.")
-                console.warn(stage.warnings[-1])
-        stage.summary = run_training(cluster, plan, out)
-
+                warning = f"No patch is labelled {name}, so the model will never call it."
+                outcome.warnings.append(warning)
+                console.warn(warning)
+        resources = run_training(cluster, plan, out)
         card = ModelCard.read(f"{out}/model")
-        # The model's recorded path is no guide, as the folder may have been moved since the maps were made.
-        if earlier and earlier.fingerprint != fingerprint and "model" in output.record.inputs:
+
+        # Any model counts: its recorded path is no guide, as the folder may have moved since the maps were made.
+        has_margin_maps = "model" in output.record.inputs
+        if has_margin_maps and earlier is not None and earlier.fingerprint != card.fingerprint:
             output.outdate("maps")
-        files.sweep(f"{out}/model", lambda name: bool(_WEIGHTS.fullmatch(name)) and name not in card.weights.values())
-        files.remove_tree(f"{out}/checkpoints")
-        written = [f"model/{name}" for name in ("model.json", *card.weights.values())]
-        written += [f"figures/{name}" for name in files.children(f"{out}/figures") if name in MODEL_FIGURES]
-        stage.fingerprint, stage.files = fingerprint, {path: output.size(path) for path in written}
-        scores = card.scores["validation"]
-        console.say(
-            f"train: on {len(card.split.validation)} {'simulated ' * provenance.simulated}validation patients, "
-            f"balanced error {scores['balanced_error']:.3f}"
-            + (f", malignant AUC {auc:.3f}" if (auc := scores["malignant_auc"]) else "")
-        )
+        _remove_superseded(out, card)
+        outcome.fingerprint = card.fingerprint
+        # The patients' names stay here, in the run. The model holds only their digests.
+        outcome.summary = {**resources, "plan": plan.fingerprint, "split": plan.split.model_dump()}
+        outcome.files = {path: output.size(path) for path in _written(out, card)}
+        console.say(_scores_line(card))
+
+
+def _is_up_to_date(earlier: Outcome, plan: Plan) -> bool:
+    """Whether the earlier training followed the same plan, and ran all the steps that are wanted now."""
+    wanted = {f"model/{name}" for step in plan.wanted_steps() for name in plan.files_of(step).values()}
+    return earlier.summary.get("plan") == plan.fingerprint and wanted <= earlier.files.keys()
+
+
+def _remove_superseded(out: str, card: ModelCard) -> None:
+    """Delete the checkpoints, and the weights that the new card no longer names."""
+
+    def is_superseded(name: str) -> bool:
+        return bool(_WEIGHTS_FILE.fullmatch(name)) and name not in card.weights.values()
+
+    files.sweep(f"{out}/model", is_superseded)
+    files.remove_tree(f"{out}/checkpoints")
+
+
+def _written(out: str, card: ModelCard) -> list[str]:
+    """The paths, under `out`, of the model's files and figures."""
+    model_files = [f"model/{name}" for name in (CARD_FILE, *card.weights.values())]
+    figures = [f"figures/{name}" for name in files.children(f"{out}/figures") if name in MODEL_FIGURES]
+    return model_files + figures
+
+
+def _scores_line(card: ModelCard) -> str:
+    scores = card.scores["validation"]
+    patients = "simulated validation patients" if card.provenance.simulated else "validation patients"
+    line = f"train: on {len(card.split.validation)} {patients}, balanced error {scores['balanced_error']:.3f}"
+    if scores["malignant_auc"] is not None:
+        line += f", malignant AUC {scores['malignant_auc']:.3f}"
+    return line

@@ -1,13 +1,16 @@
 """The model folder: `model.json`, and the .npz files of weights that the training steps wrote. Nothing is pickled."""
 
 from collections.abc import Collection
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from sfdi_dist.errors import SfdiError, UsageError
+from sfdi_dist.models.inputs import Standardiser
 from sfdi_dist.models.split import DigestedSplit, Role, Split
+from sfdi_dist.models.steps import step_name_of
+from sfdi_dist.optics.instrument import Instrument
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
 from sfdi_dist.storage.formats import MODEL_FORMAT, Document, Migration, Stored
@@ -25,16 +28,29 @@ class Normalisation(BaseModel):
     darkest: float
     """R at the lowest frequency under which, at every wavelength, a pixel is backdrop."""
 
+    def standardiser(self, instrument: Instrument) -> Standardiser:
+        """What turns this instrument's reflectance into the networks' inputs."""
+        mean = np.array(self.mean, np.float32)
+        spread = np.array(self.spread, np.float32)
+        return Standardiser(mean, spread, instrument.lowest_channels, self.darkest)
+
 
 class _Format1Card(BaseModel):
+    """The fields of format 1 that its migration reads."""
+
+    normalisation: Normalisation
     split: Split
+    weights: dict[str, str]
 
 
-def _digest_the_names(card: Document) -> Document:
-    """Format 1 to 2: the patients' names become salted digests."""
-    names = _Format1Card.model_validate(card).split
-    salt = files.fingerprint(card.get("normalisation"))
-    return card | {"split": DigestedSplit.of(names, salt)}
+def _from_format_1(content: Document) -> Document:
+    """The patients' names become salted digests, and the card lists the weights that maps need."""
+    card = _Format1Card.model_validate(content)
+    split = DigestedSplit.of(card.split, salt=files.fingerprint(card.normalisation.mean))
+    mapping_keys = ["autoencoder", "familiarity"]
+    if "classifier" in card.weights:
+        mapping_keys.append("classifier")
+    return content | {"split": split, "mapping_keys": mapping_keys}
 
 
 class ModelCard(Stored):
@@ -49,6 +65,8 @@ class ModelCard(Stored):
     """Positions of the classes that had patches."""
     weights: dict[str, Annotated[str, Field(pattern=r"^[\w-]+\.npz$")]]
     """File names, by training step, as `texture`, or by step and class, as `gan-2`. Each holds a fingerprint."""
+    mapping_keys: list[str]
+    """The keys of `weights` that a margin map needs."""
     temperature: float = 1
     """Divides the logits. It is fitted on the validation patients, with equal class priors."""
     threshold: float = 0.5
@@ -57,12 +75,20 @@ class ModelCard(Stored):
     """The limit of each of the two novelty scores."""
     scores: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
-    migrations: ClassVar[dict[int, Migration]] = {1: _digest_the_names}
+    migrations: ClassVar[dict[int, Migration]] = {1: _from_format_1}
 
-    @property
-    def mapping_keys(self) -> list[str]:
-        """The keys of `weights` that a margin map needs."""
-        return [key for key in ("autoencoder", "classifier", "familiarity") if key in self.weights]
+    @model_validator(mode="after")
+    def _parts_fit_together(self) -> Self:
+        channels = self.provenance.instrument.channels
+        if not len(self.normalisation.mean) == len(self.normalisation.spread) == channels:
+            raise ValueError(f"`normalisation` must have the instrument's {channels} channels")
+        if not set(self.trained_classes) <= set(range(len(self.provenance.classes))):
+            raise ValueError("`trained_classes` must be positions in `provenance.classes`")
+        return self
+
+    def standardiser(self) -> Standardiser:
+        """What turns reflectance into this model's inputs."""
+        return self.normalisation.standardiser(self.provenance.instrument)
 
     @property
     def fingerprint(self) -> str:
@@ -118,7 +144,7 @@ class ModelCard(Stored):
         """Raise an error that gives the remedy, unless the folder holds the weights under these keys."""
         for key in keys:
             if key not in self.weights:
-                step = key.split("-")[0]
+                step = step_name_of(key)
                 raise UsageError(f"The model in {folder} has no {step} stage. Run `sfdi train --stages {step}`.")
             path = f"{folder}/{self.weights[key]}"
             if not files.exists(path):
@@ -141,9 +167,9 @@ class ModelCard(Stored):
 
         Written into any folder, they make a model that maps, whatever becomes of `folder` when it is trained again.
         """
-        keys = self.mapping_keys
+        keys = list(self.mapping_keys)
         if "properties" in self.weights:
-            keys = [*keys, "properties"]
+            keys.append("properties")
         self.require(folder, *keys)
         weights = {self.weights[key]: files.read_bytes(f"{folder}/{self.weights[key]}") for key in keys}
         return {CARD_FILE: self._as_json(), **weights}

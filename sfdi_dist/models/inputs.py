@@ -4,10 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sfdi_dist.errors import SfdiError
 from sfdi_dist.kernels import aligned_empty, f32, fast_log, in_parallel, kernel
 from sfdi_dist.optics.exposure import GLARE_FROM
 
 LOG_OFFSET = 0.003  # about the noise of R, which would otherwise swamp the log of dim channels
+_LEAST_DRAWN_REFLECTANCE = f32(1e-4)
+_CACHE_PADDING = 16  # floats after each channel's line, lest the lines collide in the cache
+_LEAST_PIXELS_PER_THREAD = 1 << 16
 
 
 @kernel
@@ -23,52 +27,74 @@ def _standardise(
     darkest: float,
     out: np.ndarray,
 ) -> None:
-    left, right = columns.min(), columns.max() + 1
-    line = np.empty((image.shape[0], right - left + 16), f32)  # padded, lest its rows collide in the cache
-    brightest, broken = np.empty(right - left, f32), np.empty(right - left, np.bool_)
+    """Fill rows `start` to `stop` of `out`. Each is computed a channel at a time, which vectorises, then transposed."""
+    channels = image.shape[0]
+    left = columns.min()
+    right = columns.max() + 1
+    lines = np.empty((channels, right - left + _CACHE_PADDING), f32)
+    brightest = np.empty(right - left, f32)  # over the wavelengths, at the lowest frequency
+    is_unknown = np.empty(right - left, np.bool_)
     for y in range(start, stop):
-        brightest[:], broken[:] = 0, False
-        for channel in range(image.shape[0]):
-            source, target = image[channel, rows[y], left:right], line[channel]
-            shift, scale = mean[channel], f32(1) / spread[channel]
+        brightest[:] = 0
+        is_unknown[:] = False
+        for channel in range(channels):
+            source = image[channel, rows[y], left:right]
+            line = lines[channel]
+            shift = mean[channel]
+            scale = f32(1) / spread[channel]
             for x in range(source.size):
-                target[x] = (fast_log(max(source[x], f32(0)) + f32(LOG_OFFSET)) - shift) * scale
+                line[x] = (fast_log(max(source[x], f32(0)) + f32(LOG_OFFSET)) - shift) * scale
             for x in range(source.size):
-                broken[x] |= not abs(source[x]) < f32(np.inf)
+                is_finite = abs(source[x]) < f32(np.inf)
+                is_unknown[x] |= not is_finite
         for channel in lowest:
             source = image[channel, rows[y], left:right]
             for x in range(source.size):
                 brightest[x] = source[x] if source[x] > brightest[x] else brightest[x]
-                broken[x] |= source[x] <= 0
+                is_unknown[x] |= source[x] <= 0  # shards store an unknown value as zero
         for x in range(columns.size):
-            at = np.uint64(columns[x] - left)
-            if broken[at] or not darkest <= brightest[at] <= GLARE_FROM:
+            place = np.uint64(columns[x] - left)
+            if is_unknown[place] or not darkest <= brightest[place] <= GLARE_FROM:
                 out[y, x] = 0
             else:
-                for channel in range(image.shape[0]):
-                    out[y, x, channel] = line[channel, at]
+                for channel in range(channels):
+                    out[y, x, channel] = lines[channel, place]
+
+
+def _all_within(indices: np.ndarray, length: int) -> bool:
+    return indices.size > 0 and indices.min() >= 0 and indices.max() < length
 
 
 @dataclass(frozen=True)
 class Standardiser:
-    mean: np.ndarray
-    spread: np.ndarray
+    """Turns reflectance into (log(R + LOG_OFFSET) - mean) / spread, and unknown pixels, backdrop and glare into 0."""
+
+    mean: np.ndarray  # float32 (channel,)
+    spread: np.ndarray  # float32 (channel,)
     lowest: np.ndarray  # the channels at the lowest frequency
-    darkest: float
+    darkest: float  # a pixel whose R is under this in all of those channels is backdrop
 
     def window(self, image: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """These rows and columns of contiguous float32 (channel, y, x), as (y, x, channel)."""
-        out = aligned_empty((rows.size, columns.size, len(image)))
-        constants = self.mean, self.spread, self.lowest, self.darkest
-        in_parallel(_standardise, rows.size, image, rows, columns, *constants, out, grain=1 + (1 << 16) // columns.size)
+        """The inputs (row, column, channel) at these rows and columns of contiguous float32 (channel, y, x)."""
+        channels, height, width = image.shape
+        if not (self.mean.size == self.spread.size == channels and _all_within(self.lowest, channels)):
+            raise SfdiError(f"The model takes {self.mean.size} channels, not {channels}.")
+        if not (_all_within(rows, height) and _all_within(columns, width)):
+            raise SfdiError(f"A window does not lie within the image, of {height}×{width} pixels.")
+        out = aligned_empty((rows.size, columns.size, channels))
+        arguments = (image, rows, columns, self.mean, self.spread, self.lowest, self.darkest, out)
+        in_parallel(_standardise, rows.size, *arguments, grain=1 + _LEAST_PIXELS_PER_THREAD // columns.size)
         return out
 
     def patches(self, patches: np.ndarray) -> np.ndarray:
-        """(n, y, x, channel) of reflectance -> the same of inputs."""
+        """Reflectance (n, y, x, channel) -> inputs of the same shape."""
         count, height, width, channels = patches.shape
-        planes = np.array(patches.reshape(count, height * width, channels).transpose(2, 0, 1), f32, order="C")
-        return self.window(planes, np.arange(count), np.arange(height * width)).reshape(patches.shape)
+        # As one image, in which each patch is a row.
+        by_channel = patches.reshape(count, height * width, channels).transpose(2, 0, 1)
+        image = np.array(by_channel, f32, order="C")
+        return self.window(image, np.arange(count), np.arange(height * width)).reshape(patches.shape)
 
     def reflectance(self, inputs: np.ndarray) -> np.ndarray:
-        """The way back, for what a decoder draws."""
-        return np.clip(np.exp(inputs * self.spread + self.mean) - f32(LOG_OFFSET), f32(1e-4), f32(1))
+        """Inputs (..., channel) -> reflectance: the way back, for what a decoder draws."""
+        reflectance = np.exp(inputs * self.spread + self.mean) - f32(LOG_OFFSET)
+        return np.clip(reflectance, _LEAST_DRAWN_REFLECTANCE, f32(1))

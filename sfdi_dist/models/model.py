@@ -1,174 +1,184 @@
 """A trained model: class probabilities for patches and whole images, and synthetic patches."""
 
-from collections.abc import Callable, Mapping
-from functools import cache, cached_property
-from itertools import pairwise
+from collections.abc import Mapping
+from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from keras import ops
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
+from sfdi_dist.arrays import masked_to_nan
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.kernels import f32
-from sfdi_dist.models import gan, shared
-from sfdi_dist.models.blocks import Tensor, join
-from sfdi_dist.models.card import ModelCard, Normalisation
-from sfdi_dist.models.context import centre_spectra, pooled_probabilities
-from sfdi_dist.models.family import STAGE_NETWORKS, Family, compiled, in_batches, set_weights, share_the_machine
-from sfdi_dist.models.inputs import Standardiser
-from sfdi_dist.models.upsampling import upsample
-from sfdi_dist.optics.instrument import Instrument
+from sfdi_dist.models import gan
+from sfdi_dist.models.card import ModelCard
+from sfdi_dist.models.classifier import MapOptions
+from sfdi_dist.models.kinds import kind_of
+from sfdi_dist.models.runtime import configure_tensorflow, in_batches
+from sfdi_dist.models.steps import last_to_train
 from sfdi_dist.settings import PATCH
 from sfdi_dist.storage import files
 
-Windows = Callable[[np.ndarray], np.ndarray]  # standardised inputs -> a row for each window
 TILE = 520  # pixels on a side. It bounds the network's working memory, whatever the image's size
-_NEIGHBOURHOOD = 16  # pixels: the spread of the Gaussian over which strangeness is averaged
 
 
-def standardiser_for(normalisation: Normalisation, instrument: Instrument) -> Standardiser:
-    mean, spread = (np.array(values, np.float32) for values in (normalisation.mean, normalisation.spread))
-    return Standardiser(mean, spread, instrument.lowest_channels, normalisation.darkest)
+def _require_count(name: str, value: object) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise SfdiError(f"`{name}` must be a whole number of 1 or more, not {value!r}.")
 
 
-def _spans(count: int, most: int) -> list[slice]:
-    """range(count) in nearly equal parts, none longer than `most`."""
-    parts = -(-count // most)
-    return [slice(*ends) for ends in pairwise(count * part // parts for part in range(parts + 1))]
+def _map_options(context: bool, stride: int | None, tile: int) -> MapOptions:
+    _require_count("tile", tile)
+    if stride is not None:
+        _require_count("stride", stride)
+    return MapOptions(context, stride, tile)
 
 
 class Model:
-    def __init__(self, card: ModelCard, folder: str, family: Family | None = None) -> None:
-        self.card, self.folder, self.classes = card, folder, card.provenance.classes
+    """A trained model. It reads all that maps need at once, so training again in its folder does not disturb it.
+
+    In any input, a value that is masked, NaN or infinite marks a pixel that the networks take for no tissue.
+
+    Attributes
+    ----------
+    card
+        The instrument, the settings, the threshold and the scores.
+    classes
+        The class names, in the order of the probabilities.
+    """
+
+    def __init__(self, card: ModelCard, folder: str) -> None:
+        self.card = card
+        self.folder = folder
+        self.classes = card.provenance.classes
         self.instrument = card.provenance.instrument
-        self.standardiser = standardiser_for(card.normalisation, self.instrument)
-        self._stage: Callable[[str], Mapping[str, np.ndarray]] = cache(lambda stage: card.read_stage(folder, stage))
-        self.family = family or Family(card.settings, self.instrument.channels, len(self.classes), self._stored)
+        self.standardiser = card.standardiser()
+        self._weights = {key: card.read_weights(folder, key) for key in card.mapping_keys}
+        kind = kind_of(card.settings)
+        self._steps = kind.training_steps(card.settings)
+        self.networks = kind.build_networks(card.settings, self.instrument.channels, len(self.classes), self._stored)
+        self.classifier = kind.build_classifier(card, self.networks, self._weights)
+
+    def _read(self, key: str) -> Mapping[str, np.ndarray]:
+        if key not in self._weights:
+            self._weights[key] = self.card.read_weights(self.folder, key)
+        return self._weights[key]
+
+    def _key_of(self, network: str) -> str:
+        step = last_to_train(network, self._steps)
+        if step is None:
+            raise SfdiError(f"The model in {self.folder} is of a kind that has no {network}.")
+        return step.key()
 
     def _stored(self, network: str) -> Mapping[str, np.ndarray]:
-        stages = [stage for stage, names in STAGE_NETWORKS.items() if network in names]
-        return self._stage(next((stage for stage in reversed(stages) if stage in self.card.weights), stages[0]))
+        return self._read(self._key_of(network))
 
-    def strangeness(self, descriptors: Tensor) -> Tensor:
-        """(n, 2): the log of the mean squared distance to the nearest class's Gaussian, and the detector's log odds."""
-        mean, whitening = (self._stage("familiarity")[name] for name in ("mean", "whitening"))
-        offsets = np.einsum("gi,gij->gj", mean, whitening).ravel()
-        whitened = ops.matmul(descriptors, np.concatenate(whitening, axis=1)) - offsets
-        distances = ops.mean(ops.reshape(ops.square(whitened), (-1, *mean.shape)), axis=-1)
-        return join([ops.log(ops.min(distances, axis=-1, keepdims=True)), self.family.detector(descriptors)])
-
-    def _probabilities(self, codes: Tensor) -> Tensor:
-        untrained = np.where(np.isin(np.arange(len(self.classes)), self.card.trained_classes), f32(0), f32(-1e4))
-        return ops.softmax(self.family.classifier(codes) / self.card.temperature + untrained)
-
-    @cached_property
-    def _classify(self) -> Windows:
-        return compiled(lambda inputs: self._probabilities(self.family.codes(inputs)), self.family.encoder.input_shape)
-
-    @cached_property
-    def _assess(self) -> Windows:
-        """Class probabilities, then strangeness."""
-
-        def assess(inputs: Tensor) -> Tensor:
-            descriptors = self.family.descriptors(inputs)
-            codes = descriptors[:, : self.family.sizes.latent]
-            return join([self._probabilities(codes), self.strangeness(descriptors)])
-
-        return compiled(assess, self.family.encoder.input_shape)
+    def read_all_weights(self) -> None:
+        """Also hold the weights that maps do not need. One that cannot be read is an error only once it is used."""
+        for key in self.card.weights:
+            with suppress(SfdiError):
+                self._read(key)
 
     def predict_patches(self, patches: ArrayLike) -> np.ndarray:
-        """Reflectance (n, 31, 31, channel) -> probabilities (n, class)."""
-        patches = np.asarray(patches)
-        if patches.shape[1:] != (PATCH, PATCH, self.instrument.channels):
-            raise SfdiError(
-                f"This model takes patches (n, {PATCH}, {PATCH}, {self.instrument.channels}), not {patches.shape}."
-            )
-        if not len(patches):
-            return np.empty((0, len(self.classes)), f32)
-        return in_batches(lambda batch: self._classify(self.standardiser.patches(batch)), patches)
+        """Classify patches, each on its own.
 
-    def _image(self, cube: ArrayLike) -> np.ndarray:
-        """Contiguous float32 (channel, y, x)."""
-        cube = np.asarray(cube)
+        Parameters
+        ----------
+        patches
+            Reflectance (n, 31, 31, channel). The channels run through the frequencies of each wavelength in turn.
+
+        Returns
+        -------
+        Probabilities of the tissue at each patch's centre, float32 (n, class), under equal class priors.
+        """
+        patches = masked_to_nan(patches, name="The patches")
+        channels = self.instrument.channels
+        if patches.shape[1:] != (PATCH, PATCH, channels):
+            raise SfdiError(f"This model takes patches (n, {PATCH}, {PATCH}, {channels}), not {patches.shape}.")
+        if len(patches) == 0:
+            return np.empty((0, len(self.classes)), f32)
+        return in_batches(lambda batch: self.classifier.classify_patches(self.standardiser.patches(batch)), patches)
+
+    def _as_image(self, cube: ArrayLike) -> np.ndarray:
+        """The cube as contiguous float32 (channel, y, x), if it fits the model's instrument."""
+        cube = masked_to_nan(cube, name="The cube")
         expected = len(self.instrument.wavelengths_nm), len(self.instrument.frequencies_per_mm)
-        if cube.ndim != 4 or cube.shape[:2] != expected or not cube.size:
+        if cube.ndim != 4 or cube.shape[:2] != expected or cube.size == 0:
             raise SfdiError(
                 f"This model takes a cube (wavelength, frequency, y, x) that starts {expected}, not {cube.shape}."
             )
         return np.ascontiguousarray(cube, f32).reshape(-1, *cube.shape[2:])
 
-    def _stride(self, wanted: int | None) -> int:
-        return shared.STRIDE if self.family.is_shared else wanted or self.card.settings.maps.stride or shared.STRIDE
-
-    def _grid(self, function: Windows, image: np.ndarray, stride: int, tile: int) -> tuple[np.ndarray, np.ndarray]:
-        """`function` of the patch around every `stride`-th pixel, and the spectrum there, both (layer, row, column)."""
-        counts = [-(-(length - 1) // stride) + 1 for length in image.shape[1:]]
-        # The image is mirrored at its edges, so that the outermost pixels have whole patches too.
-        axes = [np.pad(np.arange(length), (PATCH // 2, PATCH // 2 + stride), "reflect") for length in image.shape[1:]]
-        downs, acrosses = (_spans(count, max(1, tile // stride)) for count in counts)
-        spectra = np.empty((len(image), *counts), f32)
-
-        def block(*spans: slice) -> np.ndarray:
-            pixels = (
-                axis[at.start * stride : (at.stop - 1) * stride + PATCH] for axis, at in zip(axes, spans, strict=True)
-            )
-            inputs = self.standardiser.window(image, *pixels)
-            centre_spectra(inputs, stride, centres := spectra[:, *spans])
-            if self.family.is_shared:
-                rows = function(inputs[None])
-            else:
-                windows = sliding_window_view(inputs, (PATCH, PATCH), axis=(0, 1))[::stride, ::stride]
-                rows = np.concatenate([in_batches(function, np.moveaxis(row, 1, -1)) for row in windows])
-            return rows.T.reshape(-1, *centres.shape[1:])
-
-        return np.ascontiguousarray(np.block([[block(down, across) for across in acrosses] for down in downs])), spectra
-
     def predict(
         self, cube: ArrayLike, *, context: bool = True, stride: int | None = None, tile: int = TILE
     ) -> np.ndarray:
-        """Reflectance (wavelength, frequency, y, x) -> probabilities (class, y, x), under equal class priors.
+        """Classify every pixel of a scan.
 
-        The patch around every `stride`-th pixel from the first is classified, and the pixels between are interpolated.
-        With `context`, each patch's probabilities are first pooled with those of its neighbours that reflect alike.
+        Parameters
+        ----------
+        cube
+            Reflectance (wavelength, frequency, y, x).
+        context
+            Pool each patch's probabilities with those of its neighbours that reflect alike.
+        stride
+            The patch around every `stride`-th pixel from the first is classified, and the pixels between are
+            interpolated. By default it is the model's own, and for the `fast` preset it is always 4.
+        tile
+            Pixels along the side of the parts that go through the network at once. It does not change the result.
+
+        Returns
+        -------
+        Probabilities, float32 (class, y, x), under equal class priors.
         """
-        image, stride = self._image(cube), self._stride(stride)
-        grid, spectra = self._grid(self._classify, image, stride, tile)
-        return upsample(pooled_probabilities(grid, spectra, stride) if context else grid, stride, image.shape[1:])
+        return self.classifier.map_image(self._as_image(cube), _map_options(context, stride, tile))
 
     def assess(
         self, cube: ArrayLike, *, context: bool = True, stride: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """What `predict` gives, and where the tissue is unlike anything in training, as bool (y, x)."""
-        image, stride = self._image(cube), self._stride(stride)
-        grid, spectra = self._grid(self._assess, image, stride, TILE)
-        # One window is too little to go by: boundaries and chance make some of any tissue's look strange.
-        excess = (grid[-2:] - f32(self.card.unfamiliar_from)[:, None, None]) * (spectra[0] != 0)
-        nearby = ndimage.gaussian_filter(excess, _NEIGHBOURHOOD / stride, axes=(1, 2)).max(axis=0, keepdims=True)
-        probabilities = pooled_probabilities(grid[:-2], spectra, stride) if context else grid[:-2]
-        return upsample(probabilities, stride, image.shape[1:]), upsample(nearby, stride, image.shape[1:])[0] > 0
+        return self.classifier.assess_image(self._as_image(cube), _map_options(context, stride, TILE))
+
+    @property
+    def can_decode(self) -> bool:
+        """Whether the network that turns codes into patches was trained."""
+        return self._key_of(self.networks.drawing_network) in self.card.weights
 
     def draw_codes(self, label: int, count: int, rng: np.random.Generator) -> np.ndarray:
-        arrays = self._stage(f"gan-{label}")
-        generator = set_weights(gan.generators(1, arrays["mean"].size, self.card.settings.gan), "generator", arrays)
-        noise = gan.generator_noise(arrays, self.card.settings.gan, count, rng)[None]
-        return np.asarray(generator(noise))[0] @ arrays["root"] + arrays["mean"]
+        """Codes (count, latent) from the GAN of the class at this position."""
+        return gan.draw_codes(self._read(f"gan-{label}"), self.card.settings.gan, count, rng)
 
     def decode(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Codes -> reflectance (n, y, x, channel)."""
-        return self.standardiser.reflectance(self.family.draw(codes, rng))
+        """Codes (n, latent) -> reflectance (n, y, x, channel)."""
+        return self.standardiser.reflectance(self.networks.draw(codes, rng))
 
     def synthesize(self, name: str, count: int, seed: Any = 0) -> np.ndarray:
-        """Reflectance (count, y, x, channel) of one class, from its GAN and the decoder. Nothing is filtered out."""
+        """Draw patches of one class, from its GAN and the decoder. Nothing is filtered out.
+
+        Parameters
+        ----------
+        name
+            A class that the model was trained on.
+        count
+            The number of patches.
+        seed
+            Whatever `numpy.random.default_rng` takes. Equal seeds give equal patches.
+
+        Returns
+        -------
+        Reflectance, float32 (count, y, x, channel). The side is 31, or the `crop` of a perceptron.
+        """
+        _require_count("count", count)
         rng = np.random.default_rng(seed)
-        return self.decode(self.draw_codes(self.card.label_of(name), count, rng), rng)
+        codes = self.draw_codes(self.card.label_of(name), count, rng)
+        return self.decode(codes, rng)
 
 
 def load_model(folder: str | Path) -> Model:
-    """The model in a local or s3:// folder that `sfdi train` wrote."""
+    """The model in a local or s3:// folder that `sfdi train` wrote. Once loaded, it needs the folder no more."""
     path = files.absolute(folder)
-    share_the_machine()
-    return Model(ModelCard.read(path), path)
+    configure_tensorflow()
+    model = Model(ModelCard.read(path), path)
+    model.read_all_weights()
+    return model

@@ -28,9 +28,12 @@ def configure_tensorflow() -> None:
 def compiled(function: Callable[..., Any], *shapes: Sequence[int | None]) -> Callable[..., Any]:
     """Trace a function of tensors once, and return the same function of NumPy arrays.
 
-    Args:
-        function: Takes float32 tensors. The networks that it calls must be built already.
-        shapes: The shape of each argument, with None for a length that varies.
+    Parameters
+    ----------
+    function
+        Takes float32 tensors. The networks that it calls must be built already.
+    shapes
+        The shape of each argument, with None for a length that varies.
     """
     traced = tf.function(function, input_signature=[tf.TensorSpec(shape) for shape in shapes], autograph=False)
 

@@ -1,11 +1,12 @@
 """Who a model was trained and validated on: by name in a run, and by digest in a model folder, which gets shared."""
 
 import hmac
-import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Literal, Self
 
 from pydantic import BaseModel
+
+from sfdi_dist.study.names import name_key
 
 Role = Literal["training", "validation", "unseen", "unknown"]
 _DIGEST_LENGTH = 32  # hexadecimal digits
@@ -23,8 +24,8 @@ def _salted(salt: str, texts: Iterable[str]) -> set[str]:
 
 
 def _salted_patients(salt: str, names: Iterable[str]) -> set[str]:
-    """Names that differ only in Unicode form, surrounding spaces or case are one patient's."""
-    return _salted(salt, (unicodedata.normalize("NFKC", name).strip().casefold() for name in names))
+    """Names that differ only in Unicode form, stray spaces or case are one patient's."""
+    return _salted(salt, (name_key(name) for name in names))
 
 
 class DigestedSplit(BaseModel):

@@ -37,7 +37,7 @@ class Stored(BaseModel):
         if version is None:
             raise UsageError(f"{path} was not written by sfdi. Move it, or choose another folder.")
         if not isinstance(version, int) or version < 1:
-            raise _damaged(path, "format_version")
+            raise _damaged(path, "at `format_version`")
         if version > current:
             raise SfdiError(f"{path} has format {version}, from a newer release. Upgrade sfdi-dist to open it.")
         try:
@@ -45,9 +45,10 @@ class Stored(BaseModel):
                 content = cls.migrations[earlier](content) | {"format_version": earlier + 1}
             return cls.model_validate(content)
         except ValidationError as error:
-            place = ".".join(str(key) for key in error.errors()[0]["loc"])
-            raise _damaged(path, place) from error
+            first = error.errors()[0]
+            place = ".".join(str(key) for key in first["loc"])
+            raise _damaged(path, f"at `{place}`" if place else f"({first['msg']})") from error
 
 
-def _damaged(path: str, place: str) -> SfdiError:
-    return SfdiError(f"{path} is damaged at `{place}`. Restore it, or choose another folder.")
+def _damaged(path: str, detail: str) -> SfdiError:
+    return SfdiError(f"{path} is damaged {detail}. Restore it, or choose another folder.")

@@ -1,71 +1,43 @@
-"""What a training run will do, worked out without TensorFlow."""
+"""What a training run will do, and the fingerprints of what it makes, worked out without TensorFlow."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
 
-import numpy as np
-
-from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.evaluation.splits import hold_out
+from sfdi_dist.models.kinds import kind_of
 from sfdi_dist.models.split import DigestedSplit, Split
-from sfdi_dist.settings import Settings
-from sfdi_dist.storage.files import fingerprint
-from sfdi_dist.storage.record import Provenance, RunRecord
-from sfdi_dist.storage.shards import shard_path
+from sfdi_dist.models.steps import TrainingStep, steps_before
+from sfdi_dist.settings import PATCH, Settings
+from sfdi_dist.source_digest import source_digest
+from sfdi_dist.storage import files
+from sfdi_dist.storage.record import Provenance
+from sfdi_dist.training.groups import Group, classes_by_patient, ingested, patch_labels  # noqa: F401
+
+VALIDATION_POOL_SHARE = 0.5  # of `training.pool_mb`, besides the training pool
+_BYTES_PER_VALUE = 4
+
+# The modules, with all that they import, that run a step and that calibrate a model.
+_STEP_RUNNER = "sfdi_dist.training.session"
+_CALIBRATOR = "sfdi_dist.training.trainer"
 
 
-class Group(NamedTuple):
-    """One row group of a shard: patches of one class from one sample."""
-
-    path: str
-    position: int
-    sample: str
-    patient: str
-    label: int
-    rows: int
-    fingerprint: str
-    digests: tuple[str, ...] = ()
+def _module_of(name: str) -> str:
+    """The first part of `module:function`."""
+    return name.partition(":")[0]
 
 
-def ingested(record: RunRecord, out: str) -> tuple[Provenance, list[Group]]:
-    """The real patches in an output folder. Synthetic shards are never listed, so they reach no score."""
-    outcomes = {name: sample.ingest for name, sample in sorted(record.samples.items()) if sample.ingest}
-    if record.provenance is None or not outcomes:
-        raise UsageError(f"{out} holds no ingested patches. Run `sfdi ingest STUDY --out {out}` first.")
-    if any(outcome.status == "pending" for outcome in outcomes.values()):
-        raise SfdiError(f"{out}: ingest was interrupted, so samples are missing. Run `sfdi ingest` again to finish it.")
-    classes = record.provenance.classes
-    groups = [
-        Group(
-            shard_path(out, name),
-            position,
-            name,
-            outcome.summary["patient"],
-            classes.index(label),
-            rows,
-            outcome.summary["contents"],
-            tuple(outcome.summary.get("digests", ())),
-        )
-        for name, outcome in outcomes.items()
-        for position, (label, rows) in enumerate(outcome.summary.get("groups", ()))
-    ]
-    return record.provenance, groups
-
-
-def patch_labels(groups: Sequence[Group]) -> np.ndarray:
-    return np.repeat([group.label for group in groups], [group.rows for group in groups])
-
-
-def classes_by_patient(groups: Iterable[Group]) -> dict[str, set[int]]:
-    found: dict[str, set[int]] = {}
-    for group in groups:
-        found.setdefault(group.patient, set()).add(group.label)
-    return found
+def _contents(groups: Iterable[Group]) -> list[Group]:
+    """The groups without what has no bearing on their patches: where the shards lie, and the scans' digests."""
+    return [group._replace(path="", digests=()) for group in groups]
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The data and the settings of one training run, and the steps that follow from them."""
+
     provenance: Provenance
     settings: Settings
     groups: Sequence[Group]
@@ -73,6 +45,7 @@ class Plan:
 
     @classmethod
     def of(cls, provenance: Provenance, settings: Settings, groups: Sequence[Group]) -> "Plan":
+        """Split the patients, and take the light model with which their patches were calibrated."""
         malignant = {provenance.classes.index(name) for name in provenance.malignant}
         patients = classes_by_patient(groups)
         validation = hold_out(patients, malignant, share=settings.training.validation_share, seed=settings.seed)
@@ -80,53 +53,120 @@ class Plan:
         return cls(provenance, settings.model_copy(update={"light_model": provenance.light_model}), groups, split)
 
     def groups_of(self, patients: Iterable[str]) -> list[Group]:
+        """These patients' groups."""
         chosen = set(patients)
         return [group for group in self.groups if group.patient in chosen]
 
-    @property
-    def trained_classes(self) -> list[int]:
-        return sorted({group.label for group in self.groups})
+    @cached_property
+    def training_groups(self) -> list[Group]:
+        """What the networks learn from."""
+        return self.groups_of(self.split.training)
 
-    @property
+    @cached_property
+    def validation_groups(self) -> list[Group]:
+        """What the model is calibrated and scored on."""
+        return self.groups_of(self.split.validation)
+
+    @cached_property
+    def trained_classes(self) -> list[int]:
+        """The positions of the classes that have training patches."""
+        return sorted({group.label for group in self.training_groups})
+
+    def digested_split(self) -> DigestedSplit:
+        """The split as a model folder may hold it. Its salt comes from the patches, so it is this study's own."""
+        return DigestedSplit.of(
+            self.split,
+            salt=files.fingerprint([group.fingerprint for group in self.groups]),
+            training_scans=[digest for group in self.training_groups for digest in group.digests],
+            validation_scans=[digest for group in self.validation_groups for digest in group.digests],
+        )
+
+    @cached_property
+    def steps(self) -> list[TrainingStep]:
+        """Every step that this kind of model can hold, in the order in which they run."""
+        return kind_of(self.settings).training_steps(self.settings)
+
+    def wanted_steps(self) -> list[TrainingStep]:
+        """The steps that were asked for or that maps need, and all that those need in turn."""
+        names: set[str] = {*self.settings.training.stages}
+        names.update(step.name for step in self.steps if step.for_maps)
+        if self.settings.solver == "network":
+            names.add("properties")
+        for step in reversed(self.steps):
+            if step.name in names:
+                names.update(step.after, step.shown_with)
+        return [step for step in self.steps if step.name in names]
+
+    def wanted(self) -> list[str]:  # noqa: D102
+        return [key for step in self.wanted_steps() for key in self.files_of(step)]
+
+    def settings_of(self, step: TrainingStep) -> dict[str, Any]:
+        """All the settings that a step can read, by their dotted names."""
+        names = ["seed"]
+        for declaring in (*steps_before(step, self.steps), step):
+            names.extend(declaring.settings)
+        return {name: attrgetter(name)(self.settings) for name in names}
+
+    def _data_of(self, step: TrainingStep) -> object:
+        if step.learns_from == "light_model":
+            return self.provenance.problem
+        # The pool's size decides which patches meet in a batch.
+        pool_mb = self.settings.training.pool_mb
+        return _contents(self.training_groups), self.provenance.classes, self.provenance.instrument, pool_mb
+
+    def _code_of(self, step: TrainingStep) -> str:
+        modules = [_STEP_RUNNER, _module_of(step.function)]
+        if step.learns_from == "patches":
+            modules.append(_module_of(kind_of(self.settings).networks))
+        return source_digest(*modules)
+
+    @cached_property
+    def step_fingerprints(self) -> dict[str, str]:
+        """For each step by name, a digest of its settings, its data, its code and the steps before it."""
+        found: dict[str, str] = {}
+        for step in self.steps:
+            before = [found[name] for name in step.after]
+            found[step.name] = files.fingerprint(
+                step.function, step.networks, self.settings_of(step), self._data_of(step), self._code_of(step), before
+            )
+        return found
+
+    def files_of(self, step: TrainingStep) -> dict[str, str]:
+        """The names of a step's files, by key. They hold its fingerprint, so no stale file passes for current."""
+        return {key: f"{key}-{self.step_fingerprints[step.name]}.npz" for key in step.keys(self.trained_classes)}
+
+    def files(self) -> dict[str, str]:
+        """The names of all the steps' files, by key."""
+        return {key: name for step in self.steps for key, name in self.files_of(step).items()}
+
+    def finished_steps(self, folder: str) -> list[TrainingStep]:
+        """The steps, wanted or not, all of whose files are in a model folder."""
+        return [
+            step
+            for step in self.steps
+            if all(files.exists(f"{folder}/{name}") for name in self.files_of(step).values())
+        ]
+
+    def steps_to_run(self, folder: str) -> list[TrainingStep]:
+        """The wanted steps that a model folder lacks, in order."""
+        finished = self.finished_steps(folder)
+        return [step for step in self.wanted_steps() if step not in finished]
+
+    @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self.files(), [group[1:] for group in self.groups], self.provenance)
+        """A digest of all that goes into the calibrated classifier, its code included.
+
+        It says whether training must run again. The model that comes out is known by its card's fingerprint.
+        """
+        weights = [self.step_fingerprints[step.name] for step in self.steps if step.for_maps]
+        code = source_digest(_CALIBRATOR, _module_of(kind_of(self.settings).classifier))
+        validation = _contents(self.validation_groups)
+        return files.fingerprint(weights, validation, self.digested_split(), self.provenance, code)
 
     @property
     def worker_memory(self) -> int:
-        return 2 << 30
-
-    def digested_split(self) -> DigestedSplit:
-        sides = self.split.training, self.split.validation
-        scans = ([digest for group in self.groups_of(side) for digest in group.digests] for side in sides)
-        return DigestedSplit.of(self.split, fingerprint([group.fingerprint for group in self.groups]), *scans)
-
-    def files(self) -> dict[str, str]:
-        """The weights' file for each stage that this preset has, in order. A name changes with all that shapes them."""
-        s = self.settings
-        shared, synthetic = s.autoencoder.kind == "shared", s.training.synthetic_share
-        data = [(g.sample, g.position, g.label, g.fingerprint) for g in self.groups], self.split, s.training.pool_mb
-        encoder = fingerprint(
-            data, s.seed, s.autoencoder, s.augmentation, shared and (s.classifier.layers, s.classifier.units)
-        )
-        parts = {"autoencoder": encoder}
-        if shared:
-            parts["texture"] = fingerprint(encoder, s.texture)
-        parts |= {f"gan-{label}": fingerprint(encoder, s.gan) for label in self.trained_classes}
-        if synthetic or not shared:
-            parts["classifier"] = fingerprint(encoder, s.classifier, synthetic and (synthetic, s.gan, s.texture))
-        if s.autoencoder.latent != 2:
-            parts["embedding"] = fingerprint(encoder, s.embedding)
-        parts["properties"] = fingerprint(self.provenance.problem, s.seed, s.properties)
-        parts["familiarity"] = fingerprint(encoder, s.familiarity)
-        return {stage: f"{stage}-{digest}.npz" for stage, digest in parts.items()}
-
-    def wanted(self) -> list[str]:
-        """The stages that were asked for, and those that they or any map need."""
-        names = {"autoencoder", "classifier", "familiarity", *self.settings.training.stages}
-        if self.settings.training.synthetic_share:
-            names.add("gan")
-        if names & {"gan", "embedding"}:
-            names.add("texture")
-        if self.settings.solver == "network":
-            names.add("properties")
-        return [stage for stage in self.files() if stage.split("-")[0] in names]
+        """The bytes that one worker needs: for TensorFlow, the networks, and its pools of patches."""
+        patch_bytes = PATCH**2 * self.provenance.instrument.channels * _BYTES_PER_VALUE
+        all_patches = sum(group.rows for group in self.groups) * patch_bytes
+        full_pools = int((1 + VALIDATION_POOL_SHARE) * self.settings.training.pool_mb) << 20
+        return kind_of(self.settings).training_memory(self.settings) + min(all_patches, full_pools)

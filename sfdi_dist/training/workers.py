@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import tensorflow as tf
 
-Arrays = dict[str, np.ndarray]
+from sfdi_dist.models.session import Arrays
 
 
 class WorkerGroup:

@@ -5,8 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sfdi_dist as sfdi
+from sfdi_dist.acquisition.scan import read_scan
+from sfdi_dist.commands.simulate import simulate
 from sfdi_dist.models.context import mean_over_alike, pooled_probabilities
 from sfdi_dist.models.upsampling import upsample
+from sfdi_dist.simulation.cohort import Cohort
+from sfdi_dist.storage.record import RunRecord
+from sfdi_dist.study.loading import load_study
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +75,32 @@ def test_a_mean_over_alike_neighbours_is_symmetric_and_stays_within_its_values(r
     np.testing.assert_allclose(mean_over_alike(*turned, stride), np.rot90(mean, axes=(1, 2)), atol=1e-5)
 
 
-def test_it_has_learnt_something_about_validation_patients(model):
-    assert not set(model.card.split.training) & set(model.card.split.validation)
-    assert model.card.scores["validation"]["balanced_error"] < 0.5  # chance is 0.8
-    assert model.card.scores["validation"]["sensitivity"] >= 0.95
+def test_its_threshold_finds_tumour_and_spares_other_tissue_in_patients_it_never_saw(model, tmp_path):
+    unseen = Cohort(patients=6, shape=(160, 160), seed=1)
+    study = load_study(simulate(unseen, str(tmp_path)))
+    assert {model.card.role_of(sample.patient) for sample in study.samples} == {"unseen"}
+    cubes = [read_scan(study, sample, "transport").cube for sample in study.samples]
+    risk = np.stack([model.predict(cube)[model.card.malignant].sum(axis=0) for cube in cubes])
+    truth = np.stack([tifffile.imread(tmp_path / "truth" / sample.sample / "classes.tif") for sample in study.samples])
+    is_tumour = truth == model.classes.index("carcinoma") + 1
+    is_benign = (truth > 0) & ~is_tumour
+    print("UNSEEN", np.mean(risk[is_tumour] >= model.card.threshold), np.mean(risk[is_benign] < model.card.threshold))
+    assert np.mean(risk[is_tumour] >= model.card.threshold) > 0.8
+    assert np.mean(risk[is_benign] < model.card.threshold) > 0.6
+
+
+def test_the_folder_names_no_patient_and_the_run_does(model, run):
+    record = RunRecord.read(str(run))
+    split = record.stages["train"].summary["split"]
+    assert sorted(split) == ["training", "validation"]
+    for role, patients in split.items():
+        assert {model.card.role_of(patient) for patient in patients} == {role}
+    for path in (run / "model").iterdir():
+        assert b"sim0" not in path.read_bytes()
+    assert record.stages["train"].fingerprint == model.card.fingerprint
+    for sample in record.samples.values():
+        summary = sample.ingest.summary
+        assert model.card.role_of("corrected name", summary["digests"]) == model.card.role_of(summary["patient"])
 
 
 def test_what_is_no_tissue_at_all_is_unfamiliar(model, cube):

@@ -3,30 +3,38 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from sfdi_dist.models import gan, objectives
-from sfdi_dist.models.blocks import ContrastConvolution
-from sfdi_dist.models.family import Family, compiled
+from sfdi_dist.models import gan
+from sfdi_dist.models.fast.contrast import ContrastConvolution
+from sfdi_dist.models.gan_training import gan_objective
+from sfdi_dist.models.gaussians import fit_mixture
 from sfdi_dist.models.inputs import Standardiser
+from sfdi_dist.models.kinds import kind_of
+from sfdi_dist.models.paper.training import autoencoder_objective, clamped
+from sfdi_dist.models.runtime import compiled
 from sfdi_dist.settings import resolve_settings
-from sfdi_dist.training.loop import Team, fit
+from sfdi_dist.training.loop import fit
+from sfdi_dist.training.workers import WorkerGroup
 
 NARROW = {"maps": 4, "projection": 4, "units": 16, "latent": 8, "batch": 4, "learning_rate": 0.003}
 
 
-def family_of(preset, precision="float32", **sizes):
+def networks_of(preset, precision="float32", **sizes):
     keras.utils.set_random_seed(0)
-    return Family(resolve_settings({"preset": preset, "autoencoder": sizes}), 16, 5, precision=precision)
+    settings = resolve_settings({"preset": preset, "autoencoder": sizes})
+    networks = kind_of(settings).build_networks(settings, 16, 5)
+    networks.precision = precision
+    return networks
 
 
-def reconstruction_curve(family):
+def reconstruction_curve(networks):
     rng = np.random.default_rng(0)
     patches = (rng.normal(0.5, 1, (4, 1, 1, 16)) + rng.normal(0, 0.1, (4, 31, 31, 16))).astype("f4")
     curves = fit(
         "test",
-        objectives.autoencoder(family),
+        autoencoder_objective(networks),
         lambda *_: (patches, np.zeros(4, "i4")),
-        family.sizes,
-        Team(),
+        networks.sizes,
+        WorkerGroup(),
         seed=0,
         checkpoint_every=1000,
     )
@@ -34,7 +42,7 @@ def reconstruction_curve(family):
 
 
 def test_the_papers_encoder_has_its_size():
-    encoder = family_of("paper").encoder
+    encoder = networks_of("paper").encoder
     assert encoder.count_params() == pytest.approx(100.8e6, rel=0.01)
     sides = [layer.output.shape[1] for layer in encoder.layers if isinstance(layer, keras.layers.Conv2D)]
     assert sides == [31] * 3 + [16] * 4 + [8] * 4 + [4] * 4
@@ -42,7 +50,7 @@ def test_the_papers_encoder_has_its_size():
 
 @pytest.mark.slow
 def test_the_full_size_model_takes_steps_that_lower_its_loss():
-    curve = reconstruction_curve(family_of("paper", steps=16, batch=4))
+    curve = reconstruction_curve(networks_of("paper", steps=16, batch=4))
     assert curve[-3:].mean() < 0.85 * curve[0]
 
 
@@ -55,14 +63,14 @@ def test_the_full_size_model_takes_steps_that_lower_its_loss():
     ],
 )
 def test_autoencoders_learn(preset, precision, sizes):
-    curve = reconstruction_curve(family_of(preset, precision, steps=80, **sizes))
+    curve = reconstruction_curve(networks_of(preset, precision, steps=80, **sizes))
     assert curve[-5:].mean() < 0.9 * curve[0]
 
 
 def test_the_beta_vae_has_four_layers_each_way_and_draws_10_by_10():
-    family = family_of("beta-vae")
-    assert family.encoder.count_params() == 1601 * 200 + 3 * 201 * 200 + 201 * 4
-    assert family.draw(np.zeros((3, 2)), np.random.default_rng(0)).shape == (3, 10, 10, 16)
+    networks = networks_of("beta-vae")
+    assert networks.encoder.count_params() == 1601 * 200 + 3 * 201 * 200 + 201 * 4
+    assert networks.draw(np.zeros((3, 2)), np.random.default_rng(0)).shape == (3, 10, 10, 16)
 
 
 @pytest.mark.parametrize("side", [31, 35])
@@ -74,7 +82,7 @@ def test_the_first_layer_is_the_same_function_in_training_and_on_images(side):
 
 
 def test_clamping_keeps_a_random_number_of_leading_units():
-    kept = objectives.clamped(tf.ones((400, 6)), tf.constant([1, 2])).numpy()
+    kept = clamped(tf.ones((400, 6)), tf.constant([1, 2])).numpy()
     assert (np.diff(kept, axis=1) <= 0).all()
     assert set(kept.sum(axis=1)) == {1, 2, 3, 4, 5, 6}
 
@@ -101,10 +109,10 @@ def test_gans_learn_two_clusters_that_a_gaussian_cannot():
 
     fit(
         "gan",
-        objectives.gans(generators, gan.discriminators(1, 1, sizes)),
+        gan_objective(generators, gan.discriminators(1, 1, sizes)),
         batches,
         sizes,
-        Team(),
+        WorkerGroup(),
         seed=0,
         checkpoint_every=1000,
     )
@@ -116,7 +124,7 @@ def test_gans_learn_two_clusters_that_a_gaussian_cannot():
 def test_a_generators_noise_starts_with_a_draw_from_its_codes_clusters():
     rng, sizes = np.random.default_rng(0), resolve_settings().gan
     codes = np.where(rng.random((3000, 1)) < 0.25, [2, -1], [-1, 1]) + rng.normal(0, 0.2, (3000, 2))
-    noise = gan.generator_noise(gan.fit_mixture(codes, 3000, 0), sizes, 8000, rng)
+    noise = gan.generator_noise(fit_mixture(codes, 3000, 0), sizes, 8000, rng)
     np.testing.assert_allclose(
         np.quantile(noise[:, :2], [0.1, 0.5, 0.9], 0), np.quantile(codes, [0.1, 0.5, 0.9], 0), atol=0.05
     )

@@ -8,7 +8,7 @@ import pytest
 import sfdi_dist as sfdi
 from sfdi_dist.storage.record import RunRecord
 from sfdi_dist.storage.shards import read_row_group
-from sfdi_dist.training.plan import ingested
+from sfdi_dist.training.groups import ingested
 
 FOLDER = Path(__file__).with_name("format-1")
 
@@ -26,12 +26,12 @@ def test_a_stored_run_lists_its_patches_and_its_shard_opens(expected):
 
 def test_a_stored_model_gives_what_it_gave(expected):
     model = sfdi.load_model(FOLDER / "model")
-    codes = model.family.encode(model.standardiser.patches(expected["patches"]))
-    descriptors = model.family.describe(model.standardiser.patches(expected["patches"]))
+    codes = model.networks.encode(model.standardiser.patches(expected["patches"]))
+    _, novelty = model.classifier.score_patches(model.standardiser.patches(expected["patches"]))
     for name, found in {
         "probabilities": model.predict_patches(expected["patches"]),
-        "strangeness": model.strangeness(descriptors),
-        "embedded": model.family.apply(model.family.embedder, codes),
+        "strangeness": novelty,
+        "embedded": model.networks.apply(model.networks.embedder, codes),
         "synthetic": model.synthesize("carcinoma", 1),
     }.items():
         np.testing.assert_allclose(found, expected[name], atol=1e-3, err_msg=name)

@@ -1,4 +1,5 @@
 from collections import Counter
+from operator import attrgetter
 
 import keras
 import numpy as np
@@ -7,17 +8,22 @@ from scipy.ndimage import gaussian_filter
 from sklearn.metrics import roc_auc_score
 
 from sfdi_dist import SfdiError
-from sfdi_dist.models import objectives
 from sfdi_dist.models.blocks import perceptron
-from sfdi_dist.settings import Augmentation, Schedule, resolve_settings
+from sfdi_dist.models.losses import squared_error
+from sfdi_dist.models.retexturing import retextured
+from sfdi_dist.models.session import OptimizerStep
+from sfdi_dist.settings import TURNS_ONLY, Augmentation, Schedule, resolve_settings
 from sfdi_dist.storage.record import RunRecord
-from sfdi_dist.training.augmentation import TURNS_ONLY, augmented_batch
-from sfdi_dist.training.familiarity import retextured
-from sfdi_dist.training.loop import Team, fit
-from sfdi_dist.training.plan import Plan, ingested
+from sfdi_dist.training.augmentation import augmented_batch
+from sfdi_dist.training.groups import ingested
+from sfdi_dist.training.loop import fit
+from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.pool import Pool
+from sfdi_dist.training.session import StepSession
 from sfdi_dist.training.trainer import Trainer
+from sfdi_dist.training.workers import WorkerGroup
 from tests.helpers import BRIEFEST
+from tests.training.listed import listed_plan
 
 
 @pytest.fixture
@@ -71,12 +77,22 @@ def test_retexturing_changes_the_texture_but_not_the_level_or_the_voids():
     np.testing.assert_array_equal(retextured(patches, rng) == 0, patches == 0)
 
 
-def test_the_detector_tells_retextured_patches_of_validation_patients(shards, model):
-    groups = [group for group in shards[1] if group.patient in model.card.split.validation]
+def test_the_detector_tells_a_woven_texture_that_training_never_showed_it(shards, model):
+    groups = [group for group in shards[1] if model.card.role_of(group.patient) == "validation"]
     rng = np.random.default_rng(0)
     patches, _ = augmented_batch(Pool(groups, model.standardiser, 100, rng), TURNS_ONLY, rng, 256)
-    odds = np.asarray(model.strangeness(model.family.describe(np.concatenate([patches, retextured(patches, rng)]))))
-    assert roc_auc_score(np.repeat([0, 1], 256), odds[:, 1]) > 0.6
+    patches = patches[patches.all(axis=(1, 2, 3))]
+    # Gauze: hard-edged threads, drawn and not filtered, with each real patch's own spectrum and contrast.
+    period = rng.integers(5, 10, (len(patches), 1, 1))
+    y, x = np.indices((31, 31))
+    threads = ((y % period < 2) | (x % period < 2)).astype(float)[..., None]
+    threads = (threads - threads.mean(axis=(1, 2), keepdims=True)) / threads.std(axis=(1, 2), keepdims=True)
+    level = patches.mean(axis=(1, 2), keepdims=True)
+    half_texture = (patches - level) / 2
+    woven = level + half_texture + threads * np.sqrt(3) * half_texture.std(axis=(1, 2), keepdims=True)
+    _, novelty = model.classifier.score_patches(np.concatenate([patches, woven], dtype=np.float32))
+    print("DETECT", len(patches), [roc_auc_score(np.repeat([0, 1], len(patches)), novelty[:, k]) for k in (0, 1)])
+    assert roc_auc_score(np.repeat([0, 1], len(patches)), novelty[:, 1]) > 0.8
 
 
 def test_patients_differences_are_measured_within_classes(shards, model):
@@ -87,7 +103,7 @@ def test_patients_differences_are_measured_within_classes(shards, model):
     assert spread[3] == pytest.approx(0.5, abs=0.06) and np.delete(spread, 3).max() < 1e-5
 
 
-class Recorder(Team):
+class Recorder(WorkerGroup):
     def __init__(self, saved=None):
         super().__init__()
         self.saved, self.steps = saved, []
@@ -98,11 +114,11 @@ class Recorder(Team):
     def restore(self, name):
         return self.saved
 
-    def announce(self, stage, step, steps):
-        self.steps.append(step)
+    def announce(self, step_name, done, total):
+        self.steps.append(done)
 
 
-def fitted(team, seed, learning_rate=0.01):
+def fitted(workers, seed, learning_rate=0.01):
     keras.utils.set_random_seed(seed)
     network = perceptron(2, 1, 8, 3)
 
@@ -111,10 +127,10 @@ def fitted(team, seed, learning_rate=0.01):
 
     curves = fit(
         "test",
-        objectives.properties(network),
+        [OptimizerStep([network], lambda _, inputs, truth: {"error": squared_error(truth, network(inputs))})],
         batches,
         Schedule(steps=30, batch=4, learning_rate=learning_rate),
-        team,
+        workers,
         seed=0,
         checkpoint_every=20,
     )
@@ -129,24 +145,20 @@ def test_resuming_from_a_checkpoint_ends_where_an_undisturbed_run_does():
 
 def test_divergence_is_an_error_and_not_a_model():
     with pytest.raises(SfdiError, match="diverged"):
-        fitted(Team(), seed=0, learning_rate=1e30)
+        fitted(WorkerGroup(), seed=0, learning_rate=1e30)
 
 
-def test_a_stages_name_changes_with_what_shapes_it_and_nothing_else(shards):
-    def changed(groups=shards[1], **settings):
-        before, after = (
-            Plan.of(shards[0], resolve_settings(), shards[1]).files(),
-            Plan.of(shards[0], resolve_settings(settings), groups).files(),
-        )
-        return {stage.split("-")[0] for stage in after if before.get(stage) != after[stage]}
-
-    assert changed(maps={"bin": 2}, training={"workers": 2}) == set()
-    assert changed(gan={"steps": 5}) == {"gan"}
-    assert (
-        changed(shards[1][1:])
-        == changed(augmentation={"gain": 0.1})
-        == {"autoencoder", "texture", "gan", "embedding", "familiarity"}
-    )
+def test_a_step_can_reach_only_the_settings_and_networks_that_it_declares(tmp_path):
+    plan = listed_plan("fast")
+    texture = next(step for step in plan.steps if step.name == "texture")
+    session = StepSession(texture, plan, str(tmp_path), None, WorkerGroup())
+    assert session.settings.texture == plan.settings.texture
+    assert session.settings.classifier.units == plan.settings.classifier.units  # the autoencoder's step declares it
+    for undeclared in ("gan", "classifier.steps", "maps"):
+        with pytest.raises(AttributeError):
+            attrgetter(undeclared)(session.settings)
+    with pytest.raises(KeyError):
+        session.read("familiarity")
 
 
 @pytest.mark.parametrize("preset", ["fast", "beta-vae"])
@@ -155,10 +167,22 @@ def test_synthetic_patches_can_join_the_classifiers_batches_and_a_class_may_be_a
         BRIEFEST, {"preset": preset, "classifier": {"steps": 30}, "training": {"synthetic_share": 0.3}}
     )
     trainer = Trainer(
-        Plan.of(shards[0], settings, [group for group in shards[1] if group.label != 1]), str(tmp_path), Team()
+        Plan.of(shards[0], settings, [group for group in shards[1] if group.label != 1]), str(tmp_path), WorkerGroup()
     )
     trainer.run()
     model = trainer.model()
     assert {"classifier", "gan-0", "gan-4"} <= model.card.weights.keys() and "gan-1" not in model.card.weights
     assert model.synthesize("carcinoma", 3).shape == (3, *[{"fast": 31, "beta-vae": 10}[preset]] * 2, 16)
     assert not model.predict(np.full((4, 4, 9, 9), 0.3))[1].any()
+    assert model.card.untrained_classes == [shards[0].classes[1]]
+
+
+def test_a_class_without_labels_can_be_added_to_a_trained_folder(shards, tmp_path):
+    provenance, groups = shards
+    settings = resolve_settings(BRIEFEST, {"autoencoder": {"steps": 2}, "familiarity": {"steps": 2}})
+    for classes in (provenance.classes, (*provenance.classes, "skin")):
+        plan = Plan.of(provenance.model_copy(update={"classes": classes}), settings, groups)
+        trainer = Trainer(plan, str(tmp_path), WorkerGroup())
+        trainer.run()
+    probabilities = trainer.model().predict(np.full((4, 4, 9, 9), 0.3))
+    assert len(probabilities) == 6 and not probabilities[-1].any()

@@ -10,29 +10,28 @@ from sfdi_dist.cluster.connection import connected
 def work(config):
     from sfdi_dist.cluster.train_worker import RayTeam
 
-    team = RayTeam(f"{config['folder']}/progress.json")
+    workers = RayTeam(f"{config['folder']}/progress.json")
 
-    from sfdi_dist.models import objectives
-    from sfdi_dist.models.family import Family
+    from sfdi_dist.models.fast.training import autoencoder_objective
+    from sfdi_dist.models.kinds import kind_of
     from sfdi_dist.settings import resolve_settings
     from sfdi_dist.training.loop import fit
 
-    family = Family(
-        resolve_settings({"autoencoder": {"steps": 60, "batch": 8, "maps": 4, "learning_rate": 0.01}}), 4, 3
-    )
-    with team.strategy.scope():
-        turns = objectives.shared_autoencoder(family)
+    settings = resolve_settings({"autoencoder": {"steps": 60, "batch": 8, "maps": 4, "learning_rate": 0.01}})
+    networks = kind_of(settings).build_networks(settings, 4, 3)
+    with workers.strategy.scope():
+        steps = autoencoder_objective(networks)
 
     def batch(rank, rng, count):  # each worker sees only the class of its rank
         return rng.normal(2 * rank - 1, 0.1, (count, 31, 31, 4)).astype("f4"), np.full(count, rank, "i4")
 
-    fit("test", turns, lambda *given: batch(team.rank, *given), family.sizes, team, seed=0, checkpoint_every=25)
+    fit("test", steps, lambda *given: batch(workers.rank, *given), networks.sizes, workers, seed=0, checkpoint_every=25)
     calls = [
-        family.apply(family.classifier, family.encode(batch(rank, np.random.default_rng(0), 1)[0])).argmax()
+        networks.apply(networks.classifier, networks.encode(batch(rank, np.random.default_rng(0), 1)[0])).argmax()
         for rank in (0, 1)
     ]
-    weights = [weight.ravel() for network in turns[0].networks for weight in network.get_weights()]
-    np.savez(f"{config['folder']}/{team.rank}.npz", weights=np.concatenate(weights), calls=calls)
+    weights = [weight.ravel() for network in steps[0].networks for weight in network.get_weights()]
+    np.savez(f"{config['folder']}/{workers.rank}.npz", weights=np.concatenate(weights), calls=calls)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,93 @@
+"""The one interface behind which every kind of classifier lies. It needs no TensorFlow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sfdi_dist.models.card import ModelCard
+from sfdi_dist.models.steps import PROPERTIES, TrainingStep
+from sfdi_dist.settings import Settings
+
+if TYPE_CHECKING:
+    from sfdi_dist.models.networks import Networks, StoredWeights
+
+WeightsByKey = Mapping[str, Mapping[str, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class MapOptions:
+    """How an image is classified. A kind of classifier ignores those that mean nothing to it."""
+
+    context: bool  # pool each point's probabilities with those of its neighbours that reflect alike
+    stride: int | None  # pixels between classified points; by default the model's
+    tile: int  # pixels along the side of the parts that go through the network at once
+
+
+class Classifier(ABC):
+    """A trained classifier. Its arguments have been checked, and its probabilities assume equal class priors.
+
+    `weights` holds the arrays of every step that maps need, by key.
+    """
+
+    def __init__(self, card: ModelCard, networks: "Networks", weights: WeightsByKey) -> None:
+        self.card = card
+        self.networks = networks
+        self.weights = weights
+        self.standardiser = card.standardiser()
+
+    @abstractmethod
+    def classify_patches(self, inputs: np.ndarray) -> np.ndarray:
+        """Standardised patches (n, 31, 31, channel) -> probabilities (n, class)."""
+
+    @abstractmethod
+    def score_patches(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Standardised patches -> what calibration needs: logits (n, class), and novelty scores (n, 2)."""
+
+    @abstractmethod
+    def map_image(self, image: np.ndarray, options: MapOptions) -> np.ndarray:
+        """Reflectance, contiguous float32 (channel, y, x) -> probabilities (class, y, x)."""
+
+    @abstractmethod
+    def assess_image(self, image: np.ndarray, options: MapOptions) -> tuple[np.ndarray, np.ndarray]:
+        """What `map_image` gives, and where the tissue is unlike anything in training, as bool (y, x)."""
+
+
+@dataclass(frozen=True)
+class ClassifierKind:
+    """All that the rest of the program knows of a kind of classifier.
+
+    Attributes
+    ----------
+    own_steps
+        The steps that train it under given settings, each after those that it depends on.
+    training_memory
+        The bytes that one worker needs to train it, besides the patches.
+    networks
+        Its subclass of `Networks`, as `module:class`. It is named and not imported, so that planning needs no
+        TensorFlow.
+    classifier
+        Its subclass of `Classifier`, named in the same way.
+    """
+
+    own_steps: Callable[[Settings], list[TrainingStep]]
+    training_memory: Callable[[Settings], int]
+    networks: str
+    classifier: str
+
+    def training_steps(self, settings: Settings) -> list[TrainingStep]:
+        """Every step that a model of this kind can hold, in the order in which they run."""
+        return [*self.own_steps(settings), PROPERTIES]
+
+    def build_networks(
+        self, settings: Settings, channels: int, classes: int, stored: "StoredWeights" = lambda network: None
+    ) -> "Networks":
+        """Its networks, for so many channels and classes. This loads TensorFlow."""
+        return resolve_name(self.networks)(settings, channels, classes, stored)
+
+    def build_classifier(self, card: ModelCard, networks: "Networks", weights: WeightsByKey) -> Classifier:
+        """Its classifier, around trained networks. This loads TensorFlow."""
+        return resolve_name(self.classifier)(card, networks, weights)
