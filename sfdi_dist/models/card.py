@@ -155,8 +155,6 @@ class ModelCard(Stored):
         self.require(folder, key)
         return files.read_arrays(f"{folder}/{self.weights[key]}")
 
-    read_stage = read_weights
-
     def read_curves(self, folder: str, key: str) -> dict[str, np.ndarray]:
         """Each loss term's history in a training step, as (iteration, value) rows."""
         curves = files.read_arrays(f"{folder}/{self.weights[key]}", prefix=CURVE_PREFIX)
