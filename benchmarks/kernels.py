@@ -13,7 +13,9 @@ from sfdi_dist.acquisition.calibration import prepare_calibration
 from sfdi_dist.acquisition.modes.phase_stepped import measure_frames
 from sfdi_dist.acquisition.scan import finish_scan
 from sfdi_dist.mapping.mapper import Mapper
-from sfdi_dist.models.family import Family, compiled, property_network
+from sfdi_dist.models.kinds import kind_of
+from sfdi_dist.models.properties import property_network
+from sfdi_dist.models.runtime import compiled
 from sfdi_dist.settings import Settings, resolve_settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.study.stacks import read_stack
@@ -62,7 +64,7 @@ def main() -> None:
 
     paper, mapper = resolve_settings({"preset": "paper"}), Mapper(Settings(), model.folder, model.card)
     solve, pixels = best_batch(property_network(4, paper.properties), (4,), (1024, 4096, 16384))
-    encode, patches = best_batch(Family(paper, 16, 5).encoder, (31, 31, 16), (16, 64))
+    encode, patches = best_batch(kind_of(paper).build_networks(paper, 16, 5).encoder, (31, 31, 16), (16, 64))
     estimate = sfdi.PropertyEstimator(study.frequencies_per_mm)
 
     def from_frames() -> object:
