@@ -146,7 +146,8 @@ def _discs(straddle: float, rng: np.random.Generator, count: int) -> tuple[np.nd
     is_glare = choice < _GLARE_SHARE
     is_empty = choice < _GLARE_SHARE + _BACKDROP_SHARE
     glare_radius = rng.uniform(*_GLARE_RADIUS, count)
-    boundary_radius = np.exp(rng.uniform(*np.log(_BOUNDARY_RADIUS), count))
+    least_log, most_log = np.log(_BOUNDARY_RADIUS)
+    boundary_radius = np.exp(rng.uniform(least_log, most_log, count))
     radius = np.where(is_glare, glare_radius, boundary_radius)
     distance = radius + rng.uniform(*_CLEARANCE, count)
     angle = rng.uniform(0, 2 * np.pi, count)
