@@ -2,7 +2,7 @@
 
 
 class SfdiError(ValueError):
-    """A sample or a stage cannot be processed."""
+    """An input cannot be processed. `exit_status` is what a command then exits with."""
 
     exit_status = 1
 

@@ -51,6 +51,7 @@ def assemble_tables(prepared: Mapping[str, np.ndarray]) -> FitTables:
 
 @inner_kernel
 def _fit_block(first: int, last: int, tables: FitTables, pixels: Pixels, block: Block) -> None:
+    """Fit pixels `first` to `last`, at most BLOCK of them."""
     flags = pixels.quality[first:last]
     read_block(pixels, first, last, block)
     guess_block(tables.guesses, block, flags.size)

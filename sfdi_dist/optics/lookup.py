@@ -44,7 +44,7 @@ _BOX_MARGIN = 0.01  # a fit that ends this near the search box's edge was stoppe
 _EXTRAPOLATED_NODES = 2  # past the last that was fitted
 
 # A cell's row of the table holds the four terms of bilinear interpolation, each for μa and then μs′.
-# In an ambiguous cell those of μs′ are negated. Reading a second table, of flags, would take 7% longer.
+# In an ambiguous cell those of μs′ are negated. Reading a second table, of flags, would take longer.
 _CORNER = 0
 _DOWN = 2
 _ACROSS = 4
@@ -96,6 +96,7 @@ def _extrapolated(values: np.ndarray) -> np.ndarray:
     for _ in range(_EXTRAPOLATED_NODES):
         for axis, direction in product((0, 1), (1, -1)):
             odds = odds_along[axis]
+            # Each node extends the line from its previous neighbour to its next.
             slopes = (values - np.roll(values, direction, axis)) / (odds - np.roll(odds, direction, axis))
             to_next = np.roll(odds, -direction, axis) - odds
             carried = np.roll(values + slopes * to_next, direction, axis)
@@ -125,6 +126,7 @@ def _bilinear(terms: np.ndarray, cell: Any, which: int, down: Any, across: Any) 
 
 @inner_kernel
 def _look_up_block(first: int, last: int, table: _Table, pixels: Pixels, places: _Places) -> None:
+    """Look up pixels `first` to `last`, at most BLOCK of them. Each loop but the second vectorises."""
     low = pixels.rd[table.low_frequency, first:last]
     high = pixels.rd[table.high_frequency, first:last]
     flags = pixels.quality[first:last]

@@ -91,7 +91,7 @@ def _step(table: np.ndarray, cell: Any, frequencies: int, log_rd: np.ndarray, pi
 
 
 @inline
-def _walk(table: np.ndarray, frequencies: int, grid: Grid, block: Block, flags: np.ndarray, walk: _Walk) -> Any:
+def _take_steps(table: np.ndarray, frequencies: int, grid: Grid, block: Block, flags: np.ndarray, walk: _Walk) -> Any:
     """Step a block's unflagged pixels from cell to cell. Return how many have not settled; `walk.moving` lists them."""
     cells = block.grid_cells
     last_cells = walk.last_cells
@@ -164,11 +164,12 @@ def _fit_the_rest(tables: FitTables, block: Block, flags: np.ndarray, unsettled:
 def _solve_block(
     first: int, last: int, fx: Any, table: np.ndarray, tables: FitTables, pixels: Pixels, block: Block, walk: _Walk
 ) -> None:
+    """Solve pixels `first` to `last`, at most BLOCK of them."""
     flags = pixels.quality[first:last]
     read_block(pixels, first, last, block)
     guess_block(tables.guesses, block, flags.size)
     # As `fx` is a tuple, its length is known when compiling, so the loops over frequencies are unrolled.
-    unsettled_count = _walk(table, len(fx), tables.grid, block, flags, walk)
+    unsettled_count = _take_steps(table, len(fx), tables.grid, block, flags, walk)
     _fit_the_rest(tables, block, flags, walk.moving[:unsettled_count])
     write_block(block, tables.limits, pixels, first, last)
     flag_block(tables.ambiguous, block, flags)
