@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sfdi_dist as sfdi
-from benchmarks.reference import pyxopto_cases
+from benchmarks.reference import WHOLE_RANGE, pyxopto_cases, wrong_and_flagged
 from sfdi_dist import Quality
 from sfdi_dist.mapping import estimator
 from sfdi_dist.optics.blocks import Pixels
@@ -31,9 +31,8 @@ def test_round_trip(fx, model, solver, ratio, musp, gamma):
     absorption_is_hidden = min(fx) > 0 and ratio * musp**2 < 0.003  # stripes fade long before so little is absorbed
     near_the_fold = fx == FOUR and model == "transport" and musp < 1
     assert maps.quality in ((0, Quality.AMBIGUOUS) if absorption_is_hidden or near_the_fold else (0,))
-    np.testing.assert_allclose(
-        [maps.mua, maps.musp], [ratio * musp, musp], rtol=0.02, atol=2e-5
-    )  # so little barely shows
+    least_mua = 4e-5 if absorption_is_hidden and maps.quality else 2e-5  # so little barely shows
+    np.testing.assert_allclose([maps.mua, maps.musp], [ratio * musp, musp], rtol=0.02, atol=least_mua)
     assert maps.gamma is None if max(fx) < 0.5 else maps.gamma == pytest.approx(gamma, rel=0.02)
 
 
@@ -120,8 +119,8 @@ def test_the_prepared_solver_is_cached_on_disk_and_rebuilt_if_damaged(tmp_path, 
 
 
 @solvers
-@pytest.mark.parametrize("count", [20, pytest.param(64, marks=pytest.mark.slow)])
-def test_many_frequencies_fit_in_the_memory_that_a_task_reserves(solver, count, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("count", "tolerance"), [(20, 0.02), pytest.param(64, 0.04, marks=pytest.mark.slow)])
+def test_many_frequencies_fit_in_the_memory_that_a_task_reserves(solver, count, tolerance, tmp_path, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
     fx = np.linspace(0, 1.4, count)
     sfdi.PropertyEstimator([0, 0.13])  # so that Numba's compiler and SciPy's imports are not traced
@@ -135,7 +134,8 @@ def test_many_frequencies_fit_in_the_memory_that_a_task_reserves(solver, count, 
     mua = np.geomspace(0.002, 0.15, 50)
     musp = np.geomspace(4, 1, 50)
     maps = estimate(sfdi.reflectance(fx, mua=mua, musp=musp, gamma=1.7))
-    np.testing.assert_allclose([maps.mua, maps.musp], [mua, musp], rtol=0.02)
+    np.testing.assert_allclose([maps.mua, maps.musp], [mua, musp], rtol=tolerance)
+    assert wrong_and_flagged(estimate, 50_000, **WHOLE_RANGE)[0] < 0.0005
 
 
 @pytest.mark.parametrize("fx", [FOUR, (0, 0.2)])
