@@ -17,6 +17,8 @@ RUN pip install --no-cache-dir --constraint /opt/sfdi/constraints.txt "/opt/sfdi
 RUN useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray
+# The cluster launcher mounts Ray's token under the image's HOME, and under /root if the image names none.
+ENV HOME=/home/ray
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 
 # Compile the kernels now, so that a new node does not.

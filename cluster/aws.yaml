@@ -17,13 +17,17 @@ docker:
   image: REGISTRY/sfdi-dist:0.1.0-gpu
   container_name: sfdi
   pull_before_run: true
+  # On a GPU node the launcher adds only --runtime=nvidia, which gives a container no GPU without these.
+  run_options:
+    - --env=NVIDIA_VISIBLE_DEVICES=all
+    - --env=NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 initialization_commands:
   - aws ecr get-login-password --region us-east-1 | docker login --username AWS --password-stdin REGISTRY
 
 head_node_type: head
 available_node_types:
-  head:
+  head:  # never a spot instance, since the cluster ends with it
     resources: {CPU: 0}  # it takes no work
     node_config:
       InstanceType: m6i.xlarge

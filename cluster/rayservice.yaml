@@ -27,6 +27,7 @@ spec:
         spec:
           serviceAccountName: sfdi  # its role grants the bucket, so no key is in any file
           securityContext: {runAsNonRoot: true, runAsUser: 1000}
+          nodeSelector: {karpenter.sh/capacity-type: on-demand}  # the cluster ends with its head
           containers:
             - name: head
               image: REGISTRY/sfdi-dist:0.1.0

@@ -1,4 +1,6 @@
 import json
+import re
+from importlib import import_module
 from importlib.metadata import distribution, version
 
 import jsonschema
@@ -40,6 +42,30 @@ def test_the_kuberay_files_are_pinned_guarded_and_scale_from_zero(name, key):
         assert f"sfdi-dist:{__version__}" in group["template"]["spec"]["containers"][0]["image"]
 
 
+def test_the_image_names_the_home_under_which_the_launcher_mounts_the_token():
+    dockerfile = (ROOT / "cluster/Dockerfile").read_text()
+    (user,) = re.findall(r"useradd --create-home --uid 1000 (\w+)", dockerfile)
+    assert re.findall(r"^ENV HOME=(\S+)", dockerfile, re.MULTILINE) == [f"/home/{user}"]
+
+
+def test_the_launchers_containers_get_their_nodes_gpus():
+    assert "--env=NVIDIA_VISIBLE_DEVICES=all" in loaded("aws.yaml")["docker"]["run_options"]
+    # In the image, it would show every GPU of a Kubernetes node to every pod.
+    assert "NVIDIA_VISIBLE_DEVICES" not in (ROOT / "cluster/Dockerfile").read_text()
+
+
+def test_no_head_is_a_spot_node():
+    assert "InstanceMarketOptions" not in loaded("aws.yaml")["available_node_types"]["head"]["node_config"]
+    for name, key in (("rayjob.yaml", "rayClusterSpec"), ("rayservice.yaml", "rayClusterConfig")):
+        pod = loaded(name)["spec"][key]["headGroupSpec"]["template"]["spec"]
+        assert pod["nodeSelector"] == {"karpenter.sh/capacity-type": "on-demand"}
+
+
+@pytest.mark.parametrize("need", ["iam:PassRole", "ecr:GetAuthorizationToken", "Container Toolkit"])
+def test_the_docs_list_what_the_launcher_needs(need):
+    assert need in (ROOT / "docs/cluster.md").read_text(encoding="utf-8")
+
+
 def test_the_rayjob_declares_the_worker_groups_that_it_has():
     cluster = loaded("rayjob.yaml")["spec"]["rayClusterSpec"]
     declared = yaml.safe_load(cluster["headGroupSpec"]["template"]["spec"]["containers"][0]["env"][0]["value"])
@@ -56,6 +82,8 @@ def test_the_rayjob_declares_the_worker_groups_that_it_has():
 def test_the_services_arguments_are_valid():
     (application,) = yaml.safe_load(loaded("rayservice.yaml")["spec"]["serveConfigV2"])["applications"]
     assert ServiceArguments(**application["args"]).roots
+    module, function = application["import_path"].split(":")
+    assert callable(getattr(import_module(module), function))
 
 
 def test_capacity_counts_whole_workers_on_each_node():

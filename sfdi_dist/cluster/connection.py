@@ -1,4 +1,7 @@
-"""Connecting to Ray, and spreading work over it."""
+"""Connecting to Ray, and spreading work over it as tasks.
+
+Ray is imported inside the functions: that takes a second, and it reads its settings from the environment meanwhile.
+"""
 
 import logging
 import os
@@ -10,26 +13,20 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
+from sfdi_dist.cluster import gpus, internals, watchdog
 from sfdi_dist.cluster.capacity import Capacity, Needs
-from sfdi_dist.errors import SfdiError, UsageError
+from sfdi_dist.cluster.failures import RETRIES, explain
+from sfdi_dist.errors import UsageError
 from sfdi_dist.kernels import thread_count
 from sfdi_dist.settings import Settings
 
 Key = TypeVar("Key")
-RETRIES = 3  # for a task or replica whose process or node died
-
-_PRIVATE_RAY = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on loopback
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # a worker's report waits for the next check
-}
+_OBJECT_STORE_BYTES = 2**30
+_MOST_TASKS_AT_ONCE = 1000
 
 
 def cluster_address(address: str | None) -> str | None:
-    """The cluster that was asked for, or that this job runs in."""
+    """The cluster that was asked for, or that this job runs in. None means a private Ray on this machine."""
     return address or os.environ.get("RAY_ADDRESS") or None
 
 
@@ -37,32 +34,58 @@ def cluster_address(address: str | None) -> str | None:
 def connected(address: str | None = None) -> Iterator[None]:
     """Ray, for the length of the block: the cluster at `address`, else the job's, else a private one."""
     address = cluster_address(address)
-    # Ray reads these when it is imported. Without the first, one of its threads can start a Ray of its own
-    # after we have shut ours down.
-    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
+    os.environ.update(internals.NO_AUTOMATIC_START)
     if not address:
-        os.environ.update(_PRIVATE_RAY)
+        os.environ.update(internals.PRIVATE_RAY)
+        os.environ["RAY_AUTH_MODE"] = "token"  # other users of this machine can reach loopback
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
 
     if ray.is_initialized():
         yield
         return
-    with tempfile.TemporaryDirectory(prefix="sfdi-ray-") as stand_in_home:
+    with ExitStack() as cleanup:
         if address:
-            try:
-                ray.init(address, logging_level=logging.WARNING)
-            except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-                raise UsageError(
-                    f"Cannot connect to the Ray cluster at {address}: {error}. Check the address and "
-                    "RAY_AUTH_TOKEN, or leave out --address to run on this machine."
-                ) from error
+            _join_cluster(address)
         else:
-            _start_private_ray(Path(stand_in_home))
-        try:
-            yield
-        finally:
-            ray.shutdown()
+            scratch_folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="sfdi-ray-"))
+            cleanup.enter_context(watchdog.watching(scratch_folder))
+            _start_private_ray(scratch_folder)
+        cleanup.callback(ray.shutdown)
+        yield
+
+
+def _join_cluster(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address, logging_level=logging.WARNING)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise UsageError(
+            f"Cannot connect to the Ray cluster at {address}: {error}. Check the address and "
+            "RAY_AUTH_TOKEN, or leave out --address to run on this machine."
+        ) from error
+
+
+def _start_private_ray(scratch_folder: str) -> None:
+    """The scratch folder stands in for the head's home, and holds the workers' temporary files."""
+    import ray
+
+    internals.declare_not_in_a_cloud(Path(scratch_folder))
+    worker_environment = {
+        "HOME": str(Path.home()),  # the real one, for ~/.aws
+        "TMPDIR": scratch_folder,  # so that no upload or copy of a model outlives a killed worker
+    }
+    with patch.dict(os.environ, HOME=scratch_folder):
+        ray.init(
+            "local",
+            num_cpus=thread_count(),
+            num_gpus=None if gpus.has_cuda_libraries() else 0,  # given None, Ray counts them
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            runtime_env={"env_vars": worker_environment},
+            logging_level=logging.WARNING,
+        )
 
 
 class Cluster(ExitStack):
@@ -70,7 +93,7 @@ class Cluster(ExitStack):
 
     def __init__(self, address: str | None, settings: Settings) -> None:
         super().__init__()
-        self.is_given = cluster_address(address) is not None
+        self.is_given = cluster_address(address) is not None  # if not, a private Ray is started
         self._address = address
         self._shared_disk = settings.shared_disk
         self._is_connected = False
@@ -86,39 +109,36 @@ class Cluster(ExitStack):
         return capacity
 
 
-def _start_private_ray(stand_in_home: Path) -> None:
-    import ray
-
-    # A head asks cloud metadata addresses where it is unless this file is in its home.
-    (stand_in_home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    workers_need = {"HOME": str(Path.home())}  # for ~/.aws
-    with patch.dict(os.environ, HOME=str(stand_in_home)):
-        ray.init(
-            "local",
-            num_cpus=thread_count(),
-            include_dashboard=False,
-            object_store_memory=1 << 30,
-            runtime_env={"env_vars": workers_need},
-            logging_level=logging.WARNING,
-        )
-
-
 def fan_out(
     function: Callable[..., Any], calls: Iterable[tuple[Key, tuple[Any, ...]]], needs: Needs, what: str
 ) -> Iterator[tuple[Key, Any]]:
-    """Run `function(*arguments)` as a Ray task for each (key, arguments), a bounded number at a time.
+    """Run a function many times as Ray tasks, a bounded number at a time.
 
-    Yields (key, result) as they finish. A task that keeps killing its worker yields an SfdiError.
+    Args:
+        function: What each task runs, as `function(*arguments)`.
+        calls: A (key, arguments) pair for each task.
+        needs: What each task reserves.
+        what: A name for one task, for the error if the cluster has no room for it.
+
+    Yields:
+        (key, result) as each task finishes. The result of one that fails, or keeps killing its worker, is an SfdiError.
     """
     import ray
 
     capacity = Capacity.of_cluster()
     needs = capacity.require(needs, 1, what)
-    limit = min(2 * capacity.room_for(needs), 1000)
-    task = ray.remote(function).options(max_retries=RETRIES, **needs.options())
+    most_at_once = min(2 * capacity.room_for(needs), _MOST_TASKS_AT_ONCE)  # so that each worker has its next one ready
+
+    def run(*arguments: Any) -> Any:
+        gpus.use_reserved_gpus()
+        return function(*arguments)
+
+    # TensorFlow frees a GPU's memory only when its process ends. Ray gives each GPU task a new process, but only
+    # if the GPU is asked for here, and not later in `.options()`.
+    task = ray.remote(name=function.__name__, max_retries=RETRIES, **needs.options())(run)
     running: dict[Any, Key] = {}
     for key, arguments in calls:
-        if len(running) >= limit:
+        if len(running) >= most_at_once:
             yield _next_finished(running)
         running[task.remote(*arguments)] = key
     while running:
@@ -126,21 +146,12 @@ def fan_out(
 
 
 def _next_finished(running: dict[Any, Key]) -> tuple[Key, Any]:
+    """Wait for any of these tasks, and take it out."""
     import ray
 
-    (done,), _ = ray.wait(list(running))
-    key = running.pop(done)
+    (finished,), _ = ray.wait(list(running))
+    key = running.pop(finished)
     try:
-        return key, ray.get(done)
+        return key, ray.get(finished)
     except ray.exceptions.RayError as error:
         return key, explain(error)
-
-
-def explain(error: BaseException) -> SfdiError:
-    """The error behind one that Ray raised, fit to show to a user."""
-    cause = getattr(error, "cause", None) or error
-    if isinstance(cause, SfdiError):
-        return cause
-    logging.getLogger(__name__).error("A worker failed", exc_info=error)
-    reason = (str(cause).strip().splitlines() or [""])[0]
-    return SfdiError(f"A worker failed ({type(cause).__name__}: {reason}). Run the command again to retry.")

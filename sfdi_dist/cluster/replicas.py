@@ -1,168 +1,112 @@
-"""The mapper as a Ray Serve deployment."""
+"""Sending work to the replicas of a deployed mapper."""
 
-import secrets
-import tempfile
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from io import BytesIO
-from pathlib import Path
-from threading import Lock
-from typing import Any
+import asyncio
+import re
+import threading
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any, NamedTuple
 
-import ray
 from ray import serve
+from ray.exceptions import RayError, RayTaskError
+from ray.serve.exceptions import RayServeException
 
-from sfdi_dist.cluster.capacity import Capacity, Needs
-from sfdi_dist.cluster.connection import RETRIES, explain
-from sfdi_dist.errors import SfdiError, UsageError
-from sfdi_dist.mapping.mapper import Mapper
-from sfdi_dist.models.card import ModelCard
+from sfdi_dist.cluster.failures import RETRIES, Stopped, UnavailableError, explain
+from sfdi_dist.errors import SfdiError
 from sfdi_dist.runs.mapping import Results, try_sample
-from sfdi_dist.runs.sample_files import map_sample
-from sfdi_dist.service.access import Roots, admitted_study
-from sfdi_dist.settings import Settings
 from sfdi_dist.storage.record import Outcome
-from sfdi_dist.study.readers import LARGEST_SCAN, size_limit
-from sfdi_dist.study.schema import Sample, Setup
+from sfdi_dist.study.schema import Sample, Study
 
-_PREFIX = "sfdi"
-_MOST_REPLICAS = 200
-
-
-def _keep_replica_on_loopback() -> None:
-    """Once its constructor returns, a replica opens a gRPC port on every interface. Ray has no setting for that."""
-    from ray.serve._private import replica
-
-    if (node := ray.util.get_node_ip_address()).startswith("127."):
-        add_port = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", node))
+_LOOK_FOR_STOP_EVERY_S = 0.25
+_OUR_ERROR = re.compile(r"^sfdi_dist\.[\w.]+Error: (.*)", re.MULTILINE)  # the last line of its traceback
 
 
-class MapReplica:
-    def __init__(self, settings: Settings, model_folder: str, card: ModelCard, most_bytes: int) -> None:
-        _keep_replica_on_loopback()
-        self._mapper, self._most_bytes = Mapper(settings, model_folder, card), most_bytes
+class ReplicaStatus(NamedTuple):
+    """How the replicas are."""
 
-    def sample(self, setup: Setup, sample: Sample, out: str) -> Outcome:
-        with size_limit(self._most_bytes):
-            return try_sample(self._mapper, setup, sample, out)
-
-    def upload(self, uploaded: Mapping[str, bytes], roots: Roots) -> bytes | SfdiError:
-        """Files by name, `study.yaml` among them -> a zip of the one sample's maps."""
-        with tempfile.TemporaryDirectory(prefix="sfdi-upload-") as temporary, size_limit(self._most_bytes):
-            folder = Path(temporary).resolve()
-            try:
-                for name, content in uploaded.items():
-                    (folder / "in" / name).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / "in" / name).write_bytes(content)
-                study = admitted_study(f"{folder}/in/study.yaml", self._mapper, roots.including(f"{folder}/in"))
-                if len(study.samples) != 1:
-                    raise UsageError(f"study.yaml lists {len(study.samples)} samples. Upload one, or submit a batch.")
-                outcome = map_sample(self._mapper, study, study.samples[0], f"{folder}/out")
-            except SfdiError as error:
-                return type(error)(str(error).replace(f"{folder}/in/", ""))
-            except (FileExistsError, NotADirectoryError, IsADirectoryError):
-                return UsageError("One name is given to both a file and a folder. Rename one.")
-            with zipfile.ZipFile(archive := BytesIO(), "w") as zipped:
-                for path in outcome.files:
-                    zipped.write(folder / "out" / path, Path(path).name)
-        return archive.getvalue()
+    ready: int  # how many take work now
+    is_well: bool  # whether any does, or none is wanted
 
 
-def mapper_application(mapper: Mapper, needs: Needs, *, most_replicas: int, most_bytes: int, idle_s: float) -> Any:
-    scaling = {
-        "min_replicas": 0,  # so that a killed job holds no nodes
-        "max_replicas": most_replicas,
-        "target_ongoing_requests": 1,
-        "metrics_interval_s": 0.5,
-        "look_back_period_s": 1.5,
-        "upscale_delay_s": 0,
-        "downscale_delay_s": idle_s,
-    }
-    deployment = serve.deployment(
-        MapReplica,
-        ray_actor_options=needs.options(),
-        autoscaling_config=scaling,
-        max_ongoing_requests=1,
-        graceful_shutdown_wait_loop_s=0.1,
-        graceful_shutdown_timeout_s=600,
-        health_check_timeout_s=600,  # the check waits for the scan in hand
-        logging_config={"enable_access_log": False},
-    )
-    return deployment.bind(mapper.settings, mapper.model_folder, mapper.card, most_bytes)
+def why_none_started(serve_message: str) -> str:
+    """Serve says why a replica's constructor failed only as a traceback. Take our own error out of it."""
+    ours = _OUR_ERROR.search(serve_message)
+    if ours:
+        return ours[1]
+    last_line = serve_message.strip().rpartition("\n")[2]
+    return f"No replica could start ({last_line}). Run the command again to retry."
 
 
-@dataclass(frozen=True)
 class Replicas:
-    handle: Any
-    most: int
-    # Threads that race to a handle's first call each start a router. The routers' reports of the queue then overwrite
-    # each other, and scaling from zero stalls for minutes.
-    _starting: Lock = field(default_factory=Lock)
+    """A deployment of MapReplica, behind its Serve handle, with at most `most` replicas."""
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        """The method's result, from another replica if one dies; or an SfdiError."""
-        for retries_left in range(RETRIES, -1, -1):
+    def __init__(self, handle: Any, most: int) -> None:
+        self._handle = handle
+        self._most = most
+        # Threads that race to a handle's first call each start a router. The routers' reports of the queue then
+        # overwrite each other, and scaling from zero stalls for minutes.
+        self._sending = threading.Lock()
+
+    async def call(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Return `work(mapper, *arguments)` from a replica, and from another if that one dies.
+
+        Raises:
+            UnavailableError: If replicas keep dying, or none can start.
+            SfdiError: The one that `work` raised, or a WorkerError for any other exception.
+        """
+        for _ in range(1 + RETRIES):
             try:
-                with self._starting:
-                    response = getattr(self.handle, method).remote(*arguments)
-                return response.result()
-            except (ray.exceptions.RayError, serve.exceptions.RayServeException) as error:
-                if not retries_left:
-                    return explain(error)
+                with self._sending:
+                    response = self._handle.run.remote(work, *arguments)
+                return await response
+            except RayTaskError as error:
+                raise explain(error) from error
+            except (RayError, RayServeException) as error:
+                last_error = error
+        raise UnavailableError(
+            f"No replica is available: {1 + RETRIES} attempts ended in {type(last_error).__name__}. "
+            "Try again shortly. If it goes on, check that the nodes have enough memory."
+        ) from last_error
 
-    def map_samples(self, jobs: Iterable[tuple[Setup, Sample]], out: str) -> Results:
-        running: dict[Future[Any], str] = {}
+    def map_samples(
+        self, study: Study, samples: Iterable[Sample], out: str, stop: threading.Event | None = None
+    ) -> Results:
+        """Map each sample into the folder `out`, and yield (its name, its outcome) as it finishes.
 
-        def finished() -> Results:
-            return (
-                (running.pop(future), future.result()) for future in wait(running, return_when=FIRST_COMPLETED).done
-            )
+        Raises:
+            Stopped: Soon after `stop` is set.
+        """
+        waiting = iter(samples)
+        running: set[asyncio.Task[tuple[str, Outcome | SfdiError]]] = set()
+        with asyncio.Runner() as runner:  # leaving it cancels whatever still runs
+            while stop is None or not stop.is_set():
+                for sample in islice(waiting, self._most - len(running)):
+                    running.add(runner.get_loop().create_task(self._map_sample(study, sample, out)))
+                if not running:
+                    return
+                any_finished = asyncio.wait(
+                    running,
+                    timeout=_LOOK_FOR_STOP_EVERY_S,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                finished, running = runner.run(any_finished)
+                for task in finished:
+                    yield task.result()
+        raise Stopped
 
-        pool = ThreadPoolExecutor(self.most)
+    async def _map_sample(self, study: Study, sample: Sample, out: str) -> tuple[str, Outcome | SfdiError]:
         try:
-            for setup, sample in jobs:
-                if len(running) >= 2 * self.most:
-                    yield from finished()
-                running[pool.submit(self.call, "sample", setup, sample, out)] = sample.sample
-            while running:
-                yield from finished()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            return sample.sample, await self.call(try_sample, study.for_sample(sample), sample, out)
+        except SfdiError as error:
+            return sample.sample, error
 
-
-def _delete_orphans() -> None:
-    """Applications outlive the job that made them, if it is killed."""
-    dead = {job["JobID"] for job in ray._private.state.jobs() if job["IsDead"]}
-    for name in serve.status().applications:
-        if name.startswith(f"{_PREFIX}-") and name.split("-")[-2] in dead:
-            serve.delete(name, _blocking=False)
-
-
-@contextmanager
-def deployed(
-    mapper: Mapper,
-    capacity: Capacity,
-    memory: int,
-    purpose: str,
-    *,
-    most_replicas: int = _MOST_REPLICAS,
-    most_bytes: int = LARGEST_SCAN,
-    idle_s: float = 15,
-) -> Iterator[Replicas]:
-    """A Serve application of this job's own, without a route, so that jobs and the service share a cluster in peace."""
-    needs = capacity.require(Needs(gpus=capacity.gpus_for(mapper.settings.gpus), memory=memory), 1, "Mapping")
-    most = min(capacity.room_for(needs), most_replicas, _MOST_REPLICAS)
-    if not serve.status().applications:
-        serve.start(proxy_location="Disabled")
-    _delete_orphans()
-    name = f"{_PREFIX}-{purpose}-{ray.get_runtime_context().get_job_id()}-{secrets.token_hex(3)}"
-    application = mapper_application(mapper, needs, most_replicas=most, most_bytes=most_bytes, idle_s=idle_s)
-    with ExitStack() as cleanup:
-        cleanup.callback(serve.delete, name)
-        handle = serve.run(application, name=name, route_prefix=None)
-        cleanup.callback(handle.shutdown)
-        yield Replicas(handle, most)
+    def status(self) -> ReplicaStatus:
+        """Ask Serve's controller, which notices a dead replica within seconds."""
+        try:
+            application = serve.status().applications[self._handle.app_name]
+            deployment = application.deployments[self._handle.deployment_name]
+        except (KeyError, RayError, RayServeException):  # deleted, or Serve itself is down
+            return ReplicaStatus(ready=0, is_well=False)
+        ready = deployment.replica_states.get("RUNNING", 0)
+        is_idle = deployment.status in ("HEALTHY", "DOWNSCALING") and "STARTING" not in deployment.replica_states
+        return ReplicaStatus(ready, is_well=ready > 0 or is_idle)

@@ -6,64 +6,109 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from sfdi_dist.cluster import internals
 from sfdi_dist.cluster.capacity import Capacity, Needs
-from sfdi_dist.cluster.connection import RETRIES, Cluster, explain
+from sfdi_dist.cluster.connection import Cluster
+from sfdi_dist.cluster.failures import RETRIES, explain
+from sfdi_dist.cluster.loopback import require_safe_ports
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.runs import console
-from sfdi_dist.settings import PATCH
+from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
 from sfdi_dist.training.plan import Plan
 
 PROGRESS = "checkpoints/progress.json"
-_MOST_GPUS, _MOST_CPUS = 4, 8  # past these, a batch of the presets' size is spread too thin
-_MEMORY = {"shared": 1 << 30, "perceptron": 1 << 30, "dense-convolutional": 2 << 30}
+
+# Past these, a batch of the presets' size is spread too thin.
+_MOST_GPUS = 4
+_MOST_CPUS = 8
+
+_FAILED_STARTS = 10  # of the workers, as when a spot node is taken back while they start
+_READ_PROGRESS_EVERY_S = 1
+
+
+def run_training(cluster: Cluster, plan: Plan, out: str) -> dict[str, int]:
+    """Train into `out`/model, and return how many workers did it, with what."""
+    capacity = cluster.connect([out])
+    workers = _worker_count(plan.settings, cluster, capacity)
+    if workers > 1 and not cluster.is_given:
+        require_safe_ports()
+    needs = capacity.require(worker_needs(plan, capacity, workers), workers, "Training")
+    with _progress_shown(f"{out}/{PROGRESS}"):
+        _run_trainer(plan, out, needs, workers)
+    return {"workers": workers, "cpus_each": needs.cpus, "gpus_each": needs.gpus}
+
+
+def _worker_count(settings: Settings, cluster: Cluster, capacity: Capacity) -> int:
+    """As many as were asked for. Otherwise one or, on a cluster with GPUs, one for each."""
+    if settings.training.workers:
+        return settings.training.workers
+    if cluster.is_given and capacity.gpus_for(settings.gpus):
+        gpus = capacity.room_for(Needs(gpus=1))
+        return max(1, min(gpus, _MOST_GPUS))
+    return 1
 
 
 def worker_needs(plan: Plan, capacity: Capacity, workers: int) -> Needs:
-    """As many cores for each worker as leave room for them all."""
-    sizes, channels = plan.settings.autoencoder, plan.provenance.instrument.channels
-    patches = min(
-        sum(group.rows for group in plan.groups) * PATCH**2 * channels * 4,
-        int(1.5 * plan.settings.training.pool_mb) << 20,
-    )
-    # The weights, with their gradients and moments.
-    weights = sizes.maps * sizes.projection * 400_000 if sizes.kind == "dense-convolutional" else 0
-    gpus, memory = capacity.gpus_for(plan.settings.gpus), _MEMORY[sizes.kind] + patches + weights
-    choices = (Needs(cpus, gpus, memory) for cpus in range(_MOST_CPUS, 0, -1))
-    return next((needs for needs in choices if capacity.room_for(needs) >= workers), Needs(1, gpus, memory))
+    """What each of this many training workers reserves: as many cores as leave room for them all."""
+    gpus = capacity.gpus_for(plan.settings.gpus)
+    memory = plan.worker_memory
+    cpus = _MOST_CPUS
+    while cpus > 1 and capacity.room_for(Needs(cpus, gpus, memory)) < workers:
+        cpus -= 1
+    return Needs(cpus, gpus, memory)
 
 
 def _run_trainer(plan: Plan, out: str, needs: Needs, workers: int) -> None:
-    import pyarrow.fs
     from ray import train
     from ray.train.tensorflow import TensorflowTrainer
 
-    storage = f"{out}/checkpoints"
-    # Ray Train would otherwise reach S3 through a client of its own, with other settings.
-    remote = {"storage_filesystem": pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(files.filesystem(out)))}
-    run = train.RunConfig(
-        name=f"run-{files.fingerprint(plan.files(), workers)}",  # the same name resumes from its checkpoint
-        storage_path=storage.removeprefix("s3://"),
-        failure_config=train.FailureConfig(max_failures=RETRIES, controller_failure_limit=10),
-        checkpoint_config=train.CheckpointConfig(num_to_keep=2),
-        **(remote if files.is_remote(out) else {}),
+    trainer = TensorflowTrainer(
+        _worker,
+        train_loop_config={"plan": plan, "out": out, "cpus": needs.cpus},
+        scaling_config=train.ScalingConfig(
+            num_workers=workers,
+            use_gpu=needs.gpus > 0,
+            resources_per_worker=needs.resources(),
+        ),
+        run_config=train.RunConfig(
+            name=f"run-{files.fingerprint(plan.files(), workers)}",  # the same name resumes from its checkpoint
+            storage_path=f"{out}/checkpoints".removeprefix("s3://"),
+            storage_filesystem=_checkpoint_filesystem(out),
+            failure_config=train.FailureConfig(max_failures=RETRIES, controller_failure_limit=_FAILED_STARTS),
+            checkpoint_config=train.CheckpointConfig(num_to_keep=2),
+        ),
     )
-    scaling = train.ScalingConfig(num_workers=workers, use_gpu=bool(needs.gpus), resources_per_worker=needs.resources())
-    config = {"plan": plan, "out": out, "cpus": needs.cpus}
     try:
-        TensorflowTrainer(_worker, train_loop_config=config, scaling_config=scaling, run_config=run).fit()
+        internals.fit_patiently(trainer)
     except train.TrainingFailedError as error:
-        failures = list(getattr(error, "worker_failures", {}).values())
-        raise explain(
-            next((f for f in failures if isinstance(f, SfdiError)), failures[0] if failures else error)
-        ) from error
+        raise explain(_first_cause(error)) from error
+
+
+def _checkpoint_filesystem(out: str) -> Any:
+    """Our own S3 client, since Ray Train's has other settings. None leaves a local disk to Ray."""
+    import pyarrow.fs
+
+    if not files.is_remote(out):
+        return None
+    return pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(files.filesystem(out)))
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """When one worker fails the others soon do, so prefer an error that we raised."""
+    failures = list(getattr(error, "worker_failures", {}).values())
+    for failure in failures:
+        if isinstance(failure, SfdiError):
+            return failure
+    return failures[0] if failures else error
 
 
 def _worker(config: dict[str, Any]) -> None:
     os.environ["OMP_NUM_THREADS"] = str(config["cpus"])
-    from sfdi_dist.cluster.train_worker import train_worker
+    from sfdi_dist.cluster.train_worker import train_worker  # it imports TensorFlow, which the driver does without
 
-    train_worker(config["plan"], config["out"], f"{config['out']}/{PROGRESS}")
+    out = config["out"]
+    train_worker(config["plan"], out, f"{out}/{PROGRESS}")
 
 
 @contextmanager
@@ -73,12 +118,12 @@ def _progress_shown(path: str) -> Iterator[None]:
 
     def watch() -> None:
         with console.progress() as show:
-            last_look = False
-            while not last_look:
-                last_look = ended.wait(1)
-                with suppress(SfdiError):
-                    for stage, (step, steps) in files.read_json(path).items():
-                        show(stage, step, steps)
+            is_last_look = False
+            while not is_last_look:
+                is_last_look = ended.wait(_READ_PROGRESS_EVERY_S)
+                with suppress(SfdiError):  # there is no file until the first step
+                    for step_name, (done, total) in files.read_json(path).items():
+                        show(step_name, done, total)
 
     files.remove(path)
     watcher = threading.Thread(target=watch, daemon=True)
@@ -88,16 +133,3 @@ def _progress_shown(path: str) -> Iterator[None]:
     finally:
         ended.set()
         watcher.join()
-
-
-def run_training(cluster: Cluster, plan: Plan, out: str) -> dict[str, int]:
-    """Train into `out`/model, and return how many workers did it, with what."""
-    settings = plan.settings
-    capacity = cluster.connect([out])
-    # Several workers open ports on every interface, which on a private Ray must be asked for.
-    gpus = capacity.gpus_for(settings.gpus) * capacity.room_for(Needs(gpus=1)) if cluster.is_given else 0
-    workers = settings.training.workers or min(_MOST_GPUS, gpus) or 1
-    needs = capacity.require(worker_needs(plan, capacity, workers), workers, "Training")
-    with _progress_shown(f"{out}/{PROGRESS}"):
-        _run_trainer(plan, out, needs, workers)
-    return {"workers": workers, "cpus_each": needs.cpus, "gpus_each": needs.gpus}

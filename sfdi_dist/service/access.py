@@ -14,42 +14,68 @@ from sfdi_dist.study.stacks import list_files
 
 
 class ForbiddenError(UsageError):
-    pass
+    """A request names a path outside the roots."""
 
 
-def _real(path: str) -> str:
+def _real_path(path: str) -> str:
+    """The absolute path, with every link followed."""
     path = files.absolute(path)
-    return path if files.is_remote(path) else os.path.realpath(path)
+    if files.is_remote(path):
+        return path
+    return os.path.realpath(path)
 
 
 @dataclass(frozen=True)
 class Roots:
+    """The folders, local or in S3, that requests may use."""
+
     folders: tuple[str, ...]
 
     @classmethod
     def of(cls, folders: Iterable[str]) -> "Roots":
-        return cls(tuple(_real(folder).rstrip("/") for folder in folders))
+        """From folders as the operator typed them."""
+        return cls(tuple(_real_path(folder).rstrip("/") for folder in folders))
 
     def including(self, folder: str) -> "Roots":
+        """These roots, and one more."""
         return Roots.of([*self.folders, folder])
 
+    def _contain(self, path: str) -> bool:
+        if "\0" in path:
+            return False
+        file, _ = split_name(path)
+        # With the slashes, /data-other does not pass for a part of /data.
+        real_path = f"{_real_path(file)}/"
+        return any(real_path.startswith(f"{root}/") for root in self.folders)
+
     def guard(self, path: str) -> None:
-        if "\0" in path or not any(f"{_real(split_name(path)[0])}/".startswith(f"{root}/") for root in self.folders):
+        """Raise ForbiddenError unless the path lies under a root."""
+        if not self._contain(path):
             raise ForbiddenError(
                 f"{path} is outside the folders that this service may use. Ask its operator for a --root."
             )
 
     def guard_output(self, out: str, study: Study) -> None:
-        """A link inside the folder must not lead a write out of the roots."""
+        """Guard an output folder, in which a link must not lead a write out of the roots."""
         self.guard(out)
-        if not files.is_remote(out):
-            for name in (*files.children(out), *(f"samples/{sample.sample}" for sample in study.samples)):
-                self.guard(f"{out}/{name}")
+        if files.is_remote(out):
+            return  # S3 has no links
+        for name in files.children(out):
+            self.guard(f"{out}/{name}")
+        for sample in study.samples:
+            self.guard(f"{out}/samples/{sample.sample}")
+        # Stale results are moved here, also those of samples that have left the study.
+        for folder, subfolders, _ in os.walk(f"{out}/set-aside"):
+            for name in subfolders:
+                self.guard(f"{folder}/{name}")
+        if files.is_folder(f"{out}/samples"):
+            for name in files.children(f"{out}/samples"):
+                self.guard(f"{out}/samples/{name}")
 
 
 def admitted_study(path: str, mapper: Mapper, roots: Roots) -> Study:
     """A study that fits the model, and all of whose files, after globs and links, lie under the roots."""
-    study = load_study(path, model=mapper.light_model, guard=roots.guard)
+    study = load_study(path, light_model=mapper.light_model, guard=roots.guard)
     mapper.require_same_instrument(study, path)
     for source in dict.fromkeys(study.all_sources()):
         try:

@@ -4,59 +4,88 @@ import os
 import signal
 import socket
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from sfdi_dist.cluster.capacity import Capacity, Needs, memory_for
-from sfdi_dist.cluster.connection import connected
+import uvicorn
+from fastapi import FastAPI
+
+from sfdi_dist.cluster.capacity import Needs, memory_for
+from sfdi_dist.cluster.connection import Cluster
+from sfdi_dist.cluster.loopback import is_loopback
 from sfdi_dist.errors import UsageError
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.runs import console
 from sfdi_dist.service.access import Roots
-from sfdi_dist.service.routes import Limits, create_app, is_loopback
-from sfdi_dist.settings import Settings, Strict, resolve_settings
+from sfdi_dist.service.gate import Limits
+from sfdi_dist.service.routes import create_app
+from sfdi_dist.settings import Strict, resolve_settings
 from sfdi_dist.storage import files
+
+if TYPE_CHECKING:
+    from sfdi_dist.cluster.replicas import Replicas
 
 TOKEN = "SFDI_TOKEN"  # an environment variable, as a command line is open to other users
 _SHORTEST_TOKEN = 16
-_USUAL_SCAN = 128 << 20
+_REPLICA_BYTES = memory_for(128 * 2**20, tensorflow=True)  # for a usual scan, 1024² with 16 channels
+_FINISH_UPLOADS_S = 30  # once told to stop
 
 
-def _token(required: bool) -> str | None:
-    token = os.environ.get(TOKEN)
-    if (required or token) and len(token or "") < _SHORTEST_TOKEN:
+def _token(*, required: bool) -> str | None:
+    token = os.environ.get(TOKEN, "")
+    if not token and not required:
+        return None
+    if len(token) < _SHORTEST_TOKEN:
         raise UsageError(
             "On any address but loopback the service needs a token. "
             f"Set {TOKEN} to {_SHORTEST_TOKEN} or more random characters."
         )
-    return token or None
+    return token
 
 
-def serve(mapper: Mapper, *, host: str, port: int, roots: Sequence[str], limits: Limits, address: str | None) -> None:
-    token = _token(required=not is_loopback(host))
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        return socket.create_server((host, port), family=family)
     except OSError as error:
         raise UsageError(
             f"Cannot listen on {host} port {port} ({error.strerror}). Choose another --host or --port."
         ) from error
-    with listener, connected(address):
-        import uvicorn
 
-        from sfdi_dist.cluster.replicas import deployed
 
-        capacity = Capacity.of_cluster()
-        if not mapper.settings.shared_disk:
-            capacity.require_shared([str(mapper.model_folder)])
-        memory = memory_for(_USUAL_SCAN, tensorflow=True)
-        with deployed(
-            mapper, capacity, memory, "service", most_bytes=limits.image_mb << 20, idle_s=limits.idle_s
-        ) as replicas:
+def serve(mapper: Mapper, *, host: str, port: int, roots: Sequence[str], limits: Limits, address: str | None) -> None:
+    """Answer HTTP requests until Ctrl-C or SIGTERM.
+
+    Args:
+        mapper: Gives the settings and the model.
+        host: The address to listen on.
+        port: The port; 0 takes any that is free.
+        roots: The folders that requests may read and write.
+        limits: What to refuse.
+        address: A Ray cluster, or None for the job's or a private one.
+    """
+    token = _token(required=not is_loopback(host))
+    with suppress(KeyboardInterrupt), _listen(host, port) as listener, Cluster(address, mapper.settings) as cluster:
+        console.say("Loading the model…")
+        capacity = cluster.connect([])
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as on Ctrl-C, in place of Ray's handler
+        from sfdi_dist.cluster.deployment import Scaling, deployed  # it imports Ray, so only once connected
+
+        # A private Ray ends with us and costs nothing, so there one replica always stays warm.
+        fewest_replicas = 0 if cluster.is_given else 1
+        scaling = Scaling(fewest_replicas=fewest_replicas, idle_s=limits.idle_s, is_service=True)
+        with deployed(mapper, capacity, _REPLICA_BYTES, scaling, limits.image_mb * 2**20) as replicas:
             # Our own server, since Serve's proxy has one address for the whole cluster.
-            app = create_app(mapper, replicas, Roots.of(roots), limits, token)
-            console.say(f"Serving at http://{host}:{listener.getsockname()[1]}; the API is described at /docs")
-            signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn sends it again once it has stopped
-            uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=30)).run([listener])
+            app = create_app(replicas, mapper, Roots.of(roots), limits, token)
+            server = uvicorn.Server(
+                uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_FINISH_UPLOADS_S)
+            )
+            port = listener.getsockname()[1]
+            console.say(f"Serving at http://{host}:{port}; the API is described at /docs")
+            server.run([listener])  # once it has stopped, it raises the signal that stopped it
+    console.say("Stopped. After a restart, an unfinished batch carries on when it is next asked for.")
 
 
 class ServiceArguments(Strict):
@@ -70,41 +99,21 @@ class ServiceArguments(Strict):
     settings: dict[str, Any] = {}  # noqa: RUF012  (pydantic copies it)
 
 
-class Ingress:
-    def __init__(self, handle: Any, settings: Settings, card: ModelCard, arguments: ServiceArguments) -> None:
-        from sfdi_dist.cluster.replicas import Replicas
-
-        mapper = Mapper(settings, files.absolute(arguments.model), card)
-        replicas = Replicas(handle, arguments.most_replicas)
-        self._app = create_app(mapper, replicas, Roots.of(arguments.roots), arguments.limits, _token(required=True))
-
-    def __serve_build_asgi_app__(self) -> Any:
-        return self._app
+def _create_app_with_token(mapper: Mapper, arguments: ServiceArguments, replicas: "Replicas") -> FastAPI:
+    """Runs in the ingress, and reads the token there, so that Serve never stores it."""
+    return create_app(replicas, mapper, Roots.of(arguments.roots), arguments.limits, _token(required=True))
 
 
 def application(arguments: ServiceArguments) -> Any:
     """The `import_path` of a Serve config. Serve's proxy may be on any address, so the token is always required."""
-    from ray import serve as ray_serve
+    from sfdi_dist.cluster.deployment import Scaling, http_application
 
-    from sfdi_dist.cluster.replicas import mapper_application
-
-    folder, limits = files.absolute(arguments.model), arguments.limits
-    settings, card = resolve_settings(arguments.settings), ModelCard.read(folder)
-    needs = Capacity.of_cluster().askable(
-        Needs(gpus=int(arguments.gpus), memory=memory_for(_USUAL_SCAN, tensorflow=True))
+    folder = files.absolute(arguments.model)
+    mapper = Mapper(resolve_settings(arguments.settings), folder, ModelCard.read(folder))
+    return http_application(
+        partial(_create_app_with_token, mapper, arguments),
+        mapper,
+        Needs(gpus=int(arguments.gpus), memory=_REPLICA_BYTES),
+        Scaling(most_replicas=arguments.most_replicas, idle_s=arguments.limits.idle_s, is_service=True),
+        arguments.limits.image_mb * 2**20,
     )
-    mappers = mapper_application(
-        Mapper(settings, folder, card),
-        needs,
-        most_replicas=arguments.most_replicas,
-        most_bytes=limits.image_mb << 20,
-        idle_s=limits.idle_s,
-    )
-    # It takes more requests than the queue holds, so that it is ours that answers 429.
-    ingress = ray_serve.deployment(
-        ray_serve.ingress()(Ingress),
-        ray_actor_options={"num_cpus": 0},
-        max_ongoing_requests=1000,
-        max_queued_requests=1000,
-    )
-    return ingress.bind(mappers, settings, card, arguments)

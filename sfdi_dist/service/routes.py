@@ -1,180 +1,119 @@
-"""The HTTP service's routes and limits."""
+"""The HTTP service's routes."""
 
 import asyncio
-import ipaddress
-import secrets
-import time
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Annotated
 
 import prometheus_client
 from fastapi import Depends, FastAPI, File, HTTPException, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
-from pydantic import PositiveFloat, PositiveInt
 
 from sfdi_dist import __version__
+from sfdi_dist.cluster.failures import UnavailableError, WorkerError
 from sfdi_dist.errors import SfdiError, TooLargeError, UsageError
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.service.access import ForbiddenError, Roots
 from sfdi_dist.service.batches import Batch, Batches, BatchRequest, FullError
-from sfdi_dist.settings import Strict
+from sfdi_dist.service.gate import SMALL_BODY_BYTES, UPLOAD_PATH, Gate, Limits, error_response
+from sfdi_dist.service.uploads import STUDY_FILE, map_upload, upload_name
 from sfdi_dist.storage.lock import BusyError
 
 if TYPE_CHECKING:
     from sfdi_dist.cluster.replicas import Replicas
 
-_OPEN_PATHS = "/health", "/docs", "/openapi.json"  # they tell nothing about any scan
-_STATUS = {TooLargeError: 413, FullError: 429, ForbiddenError: 403, BusyError: 409, SfdiError: 422}
-_SMALL_BODY = 1 << 16
-_TOO_LARGE = "The body is larger than {} bytes. Submit the scan as a batch."
-_STALLED_S = 60
+_STATUS_BY_ERROR = {  # the first that matches
+    ForbiddenError: 403,
+    BusyError: 409,
+    TooLargeError: 413,
+    FullError: 429,
+    UnavailableError: 503,
+    WorkerError: 500,
+    SfdiError: 422,
+}
+_LONGEST_WAIT_FOR_MAPS_S = 15 * 60  # long enough for a cluster to add a node
+_LONGEST_WAIT_FOR_STATUS_S = 5
 
 
-class Limits(Strict):
-    body_mb: PositiveInt = 512
-    image_mb: PositiveInt = 1024
-    """Of one scan, decoded."""
-    queue: PositiveInt = 8
-    """Uploads in hand at once."""
-    batches: PositiveInt = 4
-    idle_s: PositiveFloat = 300
-    """Until the last replica is let go."""
+def _explain(_: Request, error: Exception) -> Response:
+    status = next(status for kind, status in _STATUS_BY_ERROR.items() if isinstance(error, kind))
+    return error_response(status, str(error))
 
 
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
+async def _read_upload(study: UploadFile, files: list[UploadFile]) -> dict[str, bytes]:
+    """The files by name, the study file among them."""
+    if (study.size or 0) > SMALL_BODY_BYTES:
+        raise TooLargeError(f"The study file is larger than {SMALL_BODY_BYTES} bytes. List only one sample in it.")
+    uploaded = {upload_name(file.filename): await file.read() for file in files}
+    if len(uploaded) < len(files):
+        raise UsageError("Two files have the same name. Send each under its relative path.")
+    uploaded[STUDY_FILE] = await study.read()
+    return uploaded
 
 
-class _Gate:
-    """Turns a request away before its body is read: without the token, too large, or when the queue is full."""
+def create_app(replicas: "Replicas", mapper: Mapper, roots: Roots, limits: Limits, token: str | None) -> FastAPI:
+    """The service as an ASGI application.
 
-    def __init__(self, app: Any, token: str | None, limits: Limits, registry: Any) -> None:
-        self._app, self._token, self._limits, self._uploads = app, token, limits, 0
-        self._requests = prometheus_client.Histogram(
-            "sfdi_request_seconds", "Requests", ["route", "status"], registry=registry
-        )
-        prometheus_client.Gauge("sfdi_uploads_in_hand", "Uploads in the queue", registry=registry).set_function(
-            lambda: self._uploads
-        )
-
-    def _refusal(self, request: Request, is_upload: bool, most_bytes: int) -> tuple[int, str] | None:
-        headers = request.headers
-        if self._token and request.scope["path"] not in _OPEN_PATHS:
-            if not secrets.compare_digest(headers.get("authorization", "").encode(), f"Bearer {self._token}".encode()):
-                return 401, "Send the service's token as `Authorization: Bearer TOKEN`."
-        # Without a token, a web page that the operator opens must not be able to use the service.
-        elif not self._token and not (
-            is_loopback(request.url.hostname)
-            and urlsplit(headers.get("origin", str(request.url))).netloc == request.url.netloc
-        ):
-            return 403, "Without a token the service answers only requests addressed to loopback."
-        if int(headers.get("content-length", 0)) > most_bytes:
-            return 413, _TOO_LARGE.format(most_bytes)
-        if is_upload and self._uploads >= self._limits.queue:
-            return 429, "The queue is full. Try again shortly."
-        return None
-
-    async def __call__(
-        self, scope: Any, receive: Callable[[], Awaitable[Any]], send: Callable[[Any], Awaitable[None]]
-    ) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        is_upload, started, received = scope["path"] == "/map", time.monotonic(), 0
-        most_bytes = self._limits.body_mb << 20 if is_upload else _SMALL_BODY
-
-        async def receive_within_limits() -> Any:
-            nonlocal received
-            try:
-                message = await asyncio.wait_for(receive(), _STALLED_S)
-            except TimeoutError:
-                raise HTTPException(408, "The upload stalled. Send it again.") from None
-            if (received := received + len(message.get("body", b""))) > most_bytes:
-                raise HTTPException(413, _TOO_LARGE.format(most_bytes))
-            return message
-
-        async def send_counted(message: Any) -> None:
-            if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "path", "/map" if is_upload else "other")
-                self._requests.labels(route, message["status"]).observe(time.monotonic() - started)
-            await send(message)
-
-        if refusal := self._refusal(Request(scope), is_upload, most_bytes):
-            await _error(*refusal)(scope, receive, send_counted)
-            return
-        self._uploads += is_upload
-        try:
-            await self._app(scope, receive_within_limits, send_counted)
-        finally:
-            self._uploads -= is_upload
-
-
-def _error(status: int, detail: str) -> JSONResponse:
-    return JSONResponse(
-        {"detail": detail}, status, {429: {"Retry-After": "2"}, 401: {"WWW-Authenticate": "Bearer"}}.get(status)
-    )
-
-
-def _upload_name(file: UploadFile) -> str:
-    name = PurePosixPath((file.filename or "").replace("\\", "/"))
-    if (
-        not name.parts
-        or name.is_absolute()
-        or ".." in name.parts
-        or not str(name).isprintable()
-        or len(str(name).encode()) > 250
-    ):
-        raise UsageError(
-            f"{file.filename!r} cannot name an uploaded file. Use the relative path that the study gives it."
-        )
-    return str(name)
-
-
-def create_app(mapper: Mapper, replicas: "Replicas", roots: Roots, limits: Limits, token: str | None) -> FastAPI:
-    documented_token = [Depends(HTTPBearer(auto_error=False))] if token else []
-    app = FastAPI(title="sfdi-dist", version=__version__, redoc_url=None, dependencies=documented_token)
-    registry, waiters = prometheus_client.CollectorRegistry(), ThreadPoolExecutor(limits.queue)
+    Args:
+        replicas: They do all the mapping.
+        mapper: Has the replicas' settings and model, to check studies against. It maps nothing here.
+        roots: The folders that requests may use.
+        limits: What to refuse.
+        token: What each request must bear. Without one, only requests to loopback are answered.
+    """
+    assert mapper.card
+    model_fingerprint = mapper.card.fingerprint
     batches = Batches(mapper, replicas, roots, limits.batches)
-    app.add_middleware(_Gate, token=token, limits=limits, registry=registry)
+    registry = prometheus_client.CollectorRegistry()
 
-    @app.exception_handler(SfdiError)
-    def explain(_: Request, error: SfdiError) -> Response:
-        return _error(next(status for kind, status in _STATUS.items() if isinstance(error, kind)), str(error))
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            batches.stop()
+
+    # The gate checks the token. This only tells /docs about it.
+    dependencies = [Depends(HTTPBearer(auto_error=False))] if token else []
+    app = FastAPI(title="sfdi-dist", version=__version__, redoc_url=None, dependencies=dependencies, lifespan=lifespan)
+    app.add_middleware(Gate, token=token, limits=limits, registry=registry)
+    app.add_exception_handler(SfdiError, _explain)
 
     @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    async def health() -> Response:
+        """Whether scans can be mapped, by how many replicas, and with which model. 503 if they cannot."""
+        try:
+            ready, is_well = await asyncio.wait_for(asyncio.to_thread(replicas.status), _LONGEST_WAIT_FOR_STATUS_S)
+        except TimeoutError:
+            ready = 0
+            is_well = False
+        content = {"status": "ok" if is_well else "unavailable", "replicas": ready, "model": model_fingerprint}
+        return JSONResponse(content, 200 if is_well else 503)
 
     @app.get("/metrics")
     async def metrics() -> Response:
         """For Prometheus."""
         return Response(prometheus_client.generate_latest(registry), media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
-    @app.post("/map", response_class=Response, responses={200: {"content": {"application/zip": {}}}})
-    async def map_upload(
+    @app.post(UPLOAD_PATH, response_class=Response, responses={200: {"content": {"application/zip": {}}}})
+    async def map_scan(
         study: Annotated[UploadFile, File(description="A study file with one sample.")],
-        files: Annotated[list[UploadFile], File(description="The files that it names, each under its relative path.")],
+        files: Annotated[
+            list[UploadFile] | None,
+            File(description="The files that it names and that are under no root, each under its relative path."),
+        ] = None,
     ) -> Response:
         """Map one scan. The answer is a zip of what `sfdi map` writes for a sample."""
-        uploaded = {_upload_name(file): await file.read() for file in files}
-        if len(uploaded) < len(files):
-            raise UsageError("Two files have the same name. Send each under its relative path.")
-        if (study.size or 0) > _SMALL_BODY:
-            raise TooLargeError(f"The study file is larger than {_SMALL_BODY} bytes. List only one sample in it.")
-        uploaded["study.yaml"] = await study.read()
-        result = await asyncio.wrap_future(waiters.submit(replicas.call, "upload", uploaded, roots))
+        uploaded = await _read_upload(study, files or [])
+        try:
+            result = await asyncio.wait_for(replicas.call(map_upload, uploaded, roots), _LONGEST_WAIT_FOR_MAPS_S)
+        except TimeoutError:
+            raise UnavailableError("No replica mapped the scan in time. Check /health, and try again.") from None
         if isinstance(result, SfdiError):
             raise result
-        return Response(
-            result, media_type="application/zip", headers={"Content-Disposition": 'attachment; filename="maps.zip"'}
-        )
+        headers = {"Content-Disposition": 'attachment; filename="maps.zip"'}
+        return Response(result, media_type="application/zip", headers=headers)
 
     @app.post("/batches", status_code=202)
     def submit_batch(request: BatchRequest) -> Batch:
@@ -184,7 +123,8 @@ def create_app(mapper: Mapper, replicas: "Replicas", roots: Roots, limits: Limit
     @app.get("/batches/{id}")
     def follow_batch(id: str) -> Batch:
         """A batch's progress, from its run.json. One that a restart interrupted carries on."""
-        if (batch := batches.follow(id)) is None:
+        batch = batches.follow(id)
+        if batch is None:
             raise HTTPException(404, "There is no such batch.")
         return batch
 

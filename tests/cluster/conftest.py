@@ -4,23 +4,19 @@ import http.client
 import json
 import os
 import secrets
-import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 import s3fs
 
+from tests.cluster.hosts import RAY, seaweed_command
 from tests.helpers import ROOT, free_port, is_listening, loopback_ray, running, wait_for
-
-RAY = Path(sys.executable).with_name("ray")
 
 
 class Proxy(BaseHTTPRequestHandler):
@@ -57,37 +53,17 @@ class Proxy(BaseHTTPRequestHandler):
 @pytest.fixture(scope="session")
 def s3(cohort, tmp_path_factory):
     """A filesystem whose bucket `lab` holds the simulated study. Set `s3.proxy.failure` to fail requests."""
-    assert shutil.which("weed"), "these tests need SeaweedFS (conda-forge's `seaweedfs`) on PATH"
-    folder, ports = (
-        tmp_path_factory.mktemp("seaweed"),
-        {name: free_port() for name in ("master", "volume", "filer", "s3")},
-    )
-    command = [
-        "weed",
-        "server",
-        f"-dir={folder}",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-s3",
-        "-s3.ip.bind=127.0.0.1",
-        "-s3.port.iceberg=0",
-    ]
-    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=30", "-volume.minFreeSpace=0"]
-    command += [
-        option
-        for name, port in ports.items()
-        for option in (f"-{name}.port={port}", f"-{name}.port.grpc={free_port()}")
-    ]
+    folder = tmp_path_factory.mktemp("seaweed")
+    port = free_port()
+    command = seaweed_command(folder, "127.0.0.1", port)
     proxy = ThreadingHTTPServer(("127.0.0.1", int(os.environ["AWS_ENDPOINT_URL"].rsplit(":", 1)[1])), Proxy)
-    proxy.upstream, proxy.failure, proxy.failures, proxy.handle_error = (
-        ports["s3"],
-        lambda *_: None,
-        0,
-        lambda *_: None,
-    )
+    proxy.upstream = port
+    proxy.failure = lambda *_: None
+    proxy.failures = 0
+    proxy.handle_error = lambda *_: None
     with running(command, folder / "log"), proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        wait_for(lambda: is_listening(ports["s3"]))
+        wait_for(lambda: is_listening(port))
         filesystem = s3fs.S3FileSystem(use_listings_cache=False)
         filesystem.mkdir("lab")
         filesystem.put(f"{cohort.parent}/", "lab/study/", recursive=True)
@@ -121,7 +97,8 @@ class Cluster:
         found = []
         for process in self.head.children(recursive=True):
             with suppress(psutil.Error):
-                found += [process] * (title in " ".join(process.cmdline()[:1]))
+                if title in " ".join(process.cmdline()[:1]):
+                    found.append(process)
         return found
 
     def submit(self, command):
@@ -164,7 +141,11 @@ def cluster(s3, tmp_path_factory):
         },
     }
     (home / "autoscaler.json").write_text(json.dumps(config))
-    env = loopback_ray(home) | {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25", "SFDI_TOKEN": secrets.token_hex(16)}
+    env = loopback_ray(home) | {
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+        "SFDI_LOGICAL_GPUS": "1",
+        "SFDI_TOKEN": secrets.token_hex(16),
+    }
     fake = {
         "PYTHONPATH": str(ROOT),
         "RAY_FAKE_CLUSTER": "1",

@@ -157,10 +157,12 @@ def test_the_rayservices_application_runs_a_batch(cluster, s3, undisturbed):
         yaml.safe_load((ROOT / "cluster/rayservice.yaml").read_text().replace("BUCKET", "lab"))["spec"]["serveConfigV2"]
     )
     config["applications"][0]["args"] |= {
+        "model": "s3://lab/served",
         "roots": ["s3://lab/study", "s3://lab/maps"],
         "most_replicas": 1,
         "limits": {"idle_s": 3},
     }
+    s3.copy("lab/out/model/", "lab/served/", recursive=True)
     port = free_port()
     cluster.api.delete("/api/serve/applications/").raise_for_status()
     cluster.api.put(
@@ -173,8 +175,12 @@ def test_the_rayservices_application_runs_a_batch(cluster, s3, undisturbed):
 
     wait_for(lambda: application()["status"] not in ("NOT_STARTED", "DEPLOYING"), every=1)
     assert application()["status"] == "RUNNING", application()["message"]
+    # The replica that maps the batch starts after the model's folder has gone.
+    s3.rm("lab/served", recursive=True)
+    wait_for(lambda: not application()["deployments"]["MapReplica"]["replicas"], every=1)
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as client:
         request = {"study": STUDY, "out": "s3://lab/maps/a"}
+        assert client.get("/health").json()["status"] == "ok"
         assert client.post("/batches", json=request).status_code == 401
         client.headers["Authorization"] = f"Bearer {cluster.env['SFDI_TOKEN']}"
         assert client.post("/batches", json=request | {"out": "s3://lab/maps/../out"}).status_code == 403
@@ -194,7 +200,6 @@ def test_the_rayservices_application_runs_a_batch(cluster, s3, undisturbed):
         wait_for(lambda: client.get(f"/batches/{batch['id']}").json()["status"] != "running", every=1)
     for out in ("lab/maps/a", "lab/beside"):
         assert_maps_are_whole(s3, out)
-    wait_for(lambda: not application()["deployments"]["MapReplica"]["replicas"], every=1)
 
 
 def test_a_full_disk_loses_nothing(cohort, tmp_path):

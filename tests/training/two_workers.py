@@ -8,9 +8,9 @@ from sfdi_dist.cluster.connection import connected
 
 
 def work(config):
-    from sfdi_dist.cluster.train_worker import RayTeam
+    from sfdi_dist.cluster.train_worker import RayWorkerGroup
 
-    workers = RayTeam(f"{config['folder']}/progress.json")
+    workers = RayWorkerGroup(f"{config['folder']}/progress.json")
 
     from sfdi_dist.models.fast.training import autoencoder_objective
     from sfdi_dist.models.kinds import kind_of
