@@ -1,6 +1,8 @@
-"""Files on a local disk or in S3, named by plain strings so that no credential is ever pickled."""
+"""Files on a local disk or in S3, named by plain strings so that no credential is ever pickled.
 
-import dataclasses
+Each function reports a failure as an SfdiError that names the file, the cause and the remedy.
+"""
+
 import glob
 import hashlib
 import json
@@ -8,115 +10,134 @@ import os
 import posixpath
 import secrets
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from enum import Enum
-from functools import cache
 from io import BytesIO
-from pathlib import Path, PurePath
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, cast
 
 import numpy as np
-from pydantic import BaseModel
 
 from sfdi_dist.errors import SfdiError, UsageError
+from sfdi_dist.storage import s3
+from sfdi_dist.storage.canonical import canonical_form
 
-PARTIAL = ".sfdi-partial"
-_S3 = "s3://"
+PARTIAL = ".sfdi-partial"  # ends the name of a file that is still being written
+_FINGERPRINT_DIGITS = 16
 
 
 def is_remote(path: str) -> bool:
-    return path.startswith(_S3)
+    """Whether the path is in S3."""
+    return path.startswith(s3.PREFIX)
 
 
 def absolute(path: str | Path, base: str = ".") -> str:
     """`path`, read from the folder `base`, in a form that means the same to every process."""
     path = os.fspath(path)
     if is_remote(path):
-        return _S3 + posixpath.normpath(path.removeprefix(_S3))
+        return s3.PREFIX + posixpath.normpath(path.removeprefix(s3.PREFIX))
     if "://" in path:
         raise UsageError(f"{path}: only local and s3:// paths are supported.")
     if is_remote(base) and not posixpath.isabs(path):
         return absolute(f"{base}/{path}")
-    return Path(os.path.abspath(os.path.join(base, os.path.expanduser(path)))).as_posix()
+    joined = os.path.join(base, os.path.expanduser(path))
+    return Path(os.path.abspath(joined)).as_posix()
 
 
 def parent(path: str) -> str:
+    """The folder that holds `path`."""
     return posixpath.dirname(path)
 
 
-@cache
-def _filesystem(remote: bool) -> Any:
+def filesystem(path: str) -> Any:
+    """The fsspec filesystem that holds `path`."""
+    if is_remote(path):
+        return s3.filesystem()
     import fsspec
 
-    if not remote:
-        return fsspec.filesystem("file")
-    # With cached listings a driver would miss its workers' files.
-    retries = {"retries": {"max_attempts": 5, "mode": "standard"}}
-    return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs=retries, skip_instance_cache=True)
-
-
-def filesystem(path: str) -> Any:
-    return _filesystem(is_remote(path))
+    return fsspec.filesystem("file")
 
 
 @contextmanager
 def explained(path: str, action: str) -> Iterator[None]:
+    """Turn the block's failures of disk or network into an SfdiError. `action` is a verb, such as "read"."""
     try:
         yield
-    except FileNotFoundError as error:
-        raise SfdiError(f"{path}: no such file{' or bucket' * is_remote(path)}. Check the path.") from error
-    except IsADirectoryError as error:
-        raise SfdiError(f"{path} is a folder, where a file is needed. Check the path.") from error
-    except (FileExistsError, NotADirectoryError) as error:
-        raise SfdiError(f"{path} leads through a file, where a folder is needed. Check the path.") from error
     except Exception as error:
-        if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aio")):
-            raise
-        cause = getattr(error, "strerror", None) or error
-        remedy = "the credentials and the endpoint" if is_remote(path) else "the permissions and the free space"
-        raise SfdiError(f"{path}: cannot {action} it ({cause}). Check {remedy}, then run again.") from error
+        if isinstance(error, OSError) or s3.is_client_error(error):
+            raise SfdiError(_explanation(error, path, action)) from error
+        raise
+
+
+def _explanation(error: Exception, path: str, action: str) -> str:
+    if isinstance(error, FileNotFoundError):
+        missing = "file or bucket" if is_remote(path) else "file"
+        return f"{path}: no such {missing}. Check the path."
+    if isinstance(error, IsADirectoryError):
+        return f"{path} is a folder, where a file is needed. Check the path."
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        return f"{path} leads through a file, where a folder is needed. Check the path."
+    if s3.error_code(error) == s3.ARCHIVED:
+        return f"{path} is archived, so S3 does not serve it. Restore it (`aws s3api restore-object`), then run again."
+    if not is_remote(path):
+        suspects = "the permissions and the free space"
+    elif isinstance(error, PermissionError):
+        suspects = "the credentials and their permissions"
+    else:
+        suspects = "the credentials and the endpoint"
+    cause = getattr(error, "strerror", None) or error
+    return f"{path}: cannot {action} it ({cause}). Check {suspects}, then run again."
 
 
 def exists(path: str) -> bool:
+    """Whether there is a file or a folder at `path`."""
     with explained(path, "reach"):
         return bool(filesystem(path).exists(path))
 
 
 def is_folder(path: str) -> bool:
+    """Whether `path` is a folder; in S3, whether any object lies under it."""
     with explained(path, "reach"):
         return bool(filesystem(path).isdir(path))
 
 
 def children(folder: str) -> list[str]:
-    """Names in a folder; none if it does not exist."""
-    with explained(folder, "list"), suppress(FileNotFoundError):
-        return sorted(posixpath.basename(entry) for entry in filesystem(folder).ls(folder, detail=False))
-    return []
+    """The names in a folder, sorted; none if it does not exist."""
+    with explained(folder, "list"):
+        try:
+            entries = filesystem(folder).ls(folder, detail=False)
+        except FileNotFoundError:
+            return []
+    return sorted(posixpath.basename(entry) for entry in entries)
 
 
 def is_pattern(path: str) -> bool:
-    """Brackets count only in a file's name, since folders often have them."""
+    """Whether the path has wildcards or fields. Brackets count only in a file's name, since folders often have them."""
     return any(mark in path for mark in "*?{") or "[" in posixpath.basename(path)
 
 
-def matching(pattern: str) -> list[str]:
-    """Files that match a glob, in which a folder's brackets are plain text."""
+def matching(pattern: str, *, folders: bool = False) -> list[str]:
+    """The files that match a glob, or with `folders` the folders, in any order.
+
+    Brackets before the last slash are plain text. Wildcards skip hidden names, such as macOS's `._scan.tif`.
+    """
     folder, name = posixpath.split(pattern)
-    pattern = posixpath.join(folder.replace("[", "[[]"), name)
+    escaped = posixpath.join(folder.replace("[", "[[]"), name)
     with explained(pattern, "list"):
         if is_remote(pattern):
-            return [_S3 + path for path in filesystem(pattern).glob(pattern)]
-        return [Path(path).as_posix() for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)]
+            return s3.matching(escaped, folders=folders)
+        is_wanted = os.path.isdir if folders else os.path.isfile
+        return [Path(path).as_posix() for path in glob.glob(escaped, recursive=True) if is_wanted(path)]
 
 
 def size(path: str) -> int:
+    """A file's length in bytes."""
     with explained(path, "read"):
         return int(filesystem(path).size(path))
 
 
 def stamp(path: str) -> str:
-    """Changes whenever the file does, without reading it."""
+    """A text that changes whenever the file does. The file is not read."""
     with explained(path, "read"):
         if is_remote(path):
             return str(filesystem(path).info(path)["ETag"])
@@ -131,59 +152,41 @@ def fingerprint(*parts: Any) -> str:
     They may be what JSON holds, pydantic models, dataclasses, sets, arrays, enums, paths, ranges and bytes, nested in
     any way. The order of a mapping's keys does not count. Any other type is a TypeError.
     """
-    return hashlib.sha256(json.dumps(_as_json(parts)).encode()).hexdigest()[:16]
-
-
-def _as_json(value: Any) -> Any:
-    """All that is in `value`, as lists and scalars in a fixed order. A repr may leave parts out, or hold an address."""
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, list | tuple | range):
-        return [_as_json(item) for item in value]
-    if isinstance(value, Mapping):
-        return {"mapping": sorted((_as_json(pair) for pair in value.items()), key=json.dumps)}
-    if isinstance(value, Set):
-        return {"set": sorted((_as_json(item) for item in value), key=json.dumps)}
-    if isinstance(value, BaseModel):
-        return {type(value).__name__: _as_json(dict(value))}
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {type(value).__name__: _as_json(fields)}
-    if isinstance(value, np.ndarray):
-        return {"array": _array_as_json(value)}
-    if isinstance(value, np.generic):
-        return _as_json(value.item())
-    if isinstance(value, Enum):
-        return _as_json(value.value)
-    if isinstance(value, PurePath):
-        return value.as_posix()
-    if isinstance(value, bytes):
-        return {"bytes": hashlib.sha256(value).hexdigest()}
-    raise TypeError(f"a {type(value).__name__} has no fingerprint")
-
-
-def _array_as_json(array: np.ndarray) -> Any:
-    if array.dtype.hasobject or np.ma.isMaskedArray(array):  # their bytes are addresses, or lack the mask
-        return _as_json(array.tolist())
-    return [str(array.dtype), array.shape, hashlib.sha256(np.ascontiguousarray(array).view(np.uint8)).hexdigest()]
+    text = json.dumps(canonical_form(parts))
+    return hashlib.sha256(text.encode()).hexdigest()[:_FINGERPRINT_DIGITS]
 
 
 @contextmanager
-def reading(path: str) -> Iterator[IO[bytes]]:
+def reading(path: str, *, read_ahead: bool = True) -> Iterator[IO[bytes]]:
+    """A seekable file to read.
+
+    From S3, each request fetches 50 MiB more than was asked for, which suits a file that is read whole. To take a
+    small part of a large file, turn `read_ahead` off.
+    """
+    if not is_remote(path):
+        with explained(path, "read"):
+            file = open(path, "rb")  # noqa: SIM115
+        with file:
+            yield file
+        return
     with explained(path, "read"):
-        file = filesystem(path).open(path, "rb") if is_remote(path) else open(path, "rb")  # noqa: SIM115
-    with file:
-        yield file
+        reader = s3.ObjectReader(path, read_ahead=read_ahead)
+    try:
+        yield cast(IO[bytes], reader)
+    finally:
+        if reader.failure is not None:  # the real cause, whatever the block made of it
+            raise SfdiError(_explanation(reader.failure, path, "read")) from reader.failure
 
 
 def read_bytes(path: str) -> bytes:
+    """All of a file."""
     with explained(path, "read"):
         return bytes(filesystem(path).cat_file(path))
 
 
 @contextmanager
 def writing(path: str) -> Iterator[IO[bytes]]:
-    """A seekable file that appears at `path` whole or not at all."""
+    """A seekable file that appears at `path` whole or not at all. Folders are made as needed."""
     with explained(path, "write"):
         if is_remote(path):
             buffer = BytesIO()
@@ -202,15 +205,19 @@ def writing(path: str) -> Iterator[IO[bytes]]:
 
 
 def write_bytes(path: str, content: bytes) -> None:
+    """Write a file, whole or not at all."""
     with writing(path) as file:
         file.write(content)
 
 
 def write_json(path: str, content: Any, indent: int | None = 1) -> None:
-    write_bytes(path, json.dumps(content, indent=indent, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+    """Write strict JSON in UTF-8. A NaN is a ValueError."""
+    text = json.dumps(content, indent=indent, ensure_ascii=False, allow_nan=False)
+    write_bytes(path, text.encode() + b"\n")
 
 
 def read_json(path: str) -> Any:
+    """The value in a JSON file."""
     try:
         return json.loads(read_bytes(path))
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
@@ -218,11 +225,13 @@ def read_json(path: str) -> Any:
 
 
 def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> None:
+    """Write named arrays as an .npz file without pickles."""
     with writing(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
 def read_arrays(path: str, *, prefix: str = "") -> dict[str, np.ndarray]:
+    """Those arrays of an .npz file whose names start with `prefix`."""
     with reading(path) as file:
         try:
             stored = np.load(file, allow_pickle=False)
@@ -238,12 +247,13 @@ def remove(path: str) -> None:
 
 
 def remove_tree(folder: str) -> None:
+    """Delete a folder and all that is in it, if it is there."""
     with explained(folder, "delete"):
         for path in filesystem(folder).find(folder):
             filesystem(folder).rm_file(path)
         if not is_remote(folder):
-            for below, _, _ in os.walk(folder, topdown=False):
-                os.rmdir(below)
+            for emptied, _, _ in os.walk(folder, topdown=False):
+                os.rmdir(emptied)
 
 
 def move(source: str, target: str) -> None:
@@ -254,21 +264,16 @@ def move(source: str, target: str) -> None:
     """
     if not exists(source):
         raise SfdiError(f"{source}: no such file or folder. Check the path.")
-    if f"{source}/".startswith(f"{target}/") or target.startswith(f"{source}/"):
+    if source == target or source.startswith(f"{target}/") or target.startswith(f"{source}/"):
         raise SfdiError(f"{source} cannot be moved to {target}, as one holds the other. Choose another place.")
     if is_folder(target):
         remove_tree(target)
     with explained(source, "move"):
-        if not is_remote(source):
+        if is_remote(source):
+            s3.move(source, target)
+        else:
             Path(target).parent.mkdir(parents=True, exist_ok=True)
             os.replace(source, target)
-            return
-        bucket = filesystem(source)
-        originals = [_S3 + key for key in bucket.find(source)]
-        for original in originals:
-            bucket.cp_file(original, target + original.removeprefix(source))
-        for original in originals:
-            bucket.rm_file(original)
 
 
 def sweep(folder: str, is_stale: Callable[[str], bool] = lambda name: False) -> None:

@@ -13,9 +13,17 @@ from sfdi_dist.storage.record import Provenance
 
 ROW_GROUP = 32  # patches, all of one class: the unit in which training streams them
 _METADATA_KEY = b"sfdi_dist"
+# Floats gain nothing from dictionaries, statistics or compression, which take half of the time.
+_PLAIN_ENCODING = {
+    "use_dictionary": False,
+    "write_statistics": False,
+    "compression": "none",
+    "write_batch_size": 1 << 20,
+}
 
 
 def shard_schema(patch_shape: Sequence[int]) -> pa.Schema:
+    """The columns of a shard whose patches have this shape, (y, x, channel)."""
     types = {
         "patch": pa.fixed_shape_tensor(pa.float32(), list(patch_shape)),
         "sample": pa.string(),
@@ -29,6 +37,7 @@ def shard_schema(patch_shape: Sequence[int]) -> pa.Schema:
 
 
 def shard_path(out: str, sample: str) -> str:
+    """Where a sample's patches lie in an output folder."""
     return f"{out}/patches/sample-{sample}.parquet"  # readers skip files whose names start with _
 
 
@@ -42,27 +51,61 @@ def write_shard(
     provenance: Provenance,
     synthetic: bool = False,
 ) -> None:
-    """Write `groups` of (class name, patches, centres as (n, 2)), each as one row group."""
+    """Write one sample's patches.
+
+    Parameters
+    ----------
+    path
+        A local or s3:// path.
+    groups
+        For each row group: a class's name, its patches (n, y, x, channel), and their centres (n, 2) as (y, x).
+    patch_shape
+        (y, x, channel).
+    sample, patient
+        The names to store in every row.
+    provenance
+        How the patches were made. It is stored in the file's metadata.
+    synthetic
+        Whether a GAN made them.
+    """
     schema = shard_schema(patch_shape).with_metadata({_METADATA_KEY: provenance.model_dump_json()})
-    tensor = schema.field("patch").type
-    # Floats gain nothing from dictionaries, statistics or compression, which take half of the time.
-    plain = {"use_dictionary": False, "write_statistics": False, "compression": "none", "write_batch_size": 1 << 20}
-    with files.writing(path) as file, pq.ParquetWriter(file, schema, **plain) as writer:
+    tensor_type = schema.field("patch").type
+    with files.writing(path) as file, pq.ParquetWriter(file, schema, **_PLAIN_ENCODING) as writer:
         for label, patches, centres in groups:
-            values = pa.array(np.ascontiguousarray(patches, np.float32).ravel())
-            storage = pa.FixedSizeListArray.from_arrays(values, type=tensor.storage_type)
-            repeated = [[value] * len(patches) for value in (sample, patient, label, synthetic)]
-            columns = [pa.ExtensionArray.from_storage(tensor, storage), *repeated[:3], *centres.T, repeated[3]]
+            count = len(patches)
+            columns = {
+                "patch": _tensor_column(patches, tensor_type),
+                "sample": [sample] * count,
+                "patient": [patient] * count,
+                "label": [label] * count,
+                "y": centres[:, 0],
+                "x": centres[:, 1],
+                "synthetic": [synthetic] * count,
+            }
             writer.write_table(pa.table(columns, schema=schema))
 
 
+def _tensor_column(patches: np.ndarray, tensor_type: pa.FixedShapeTensorType) -> pa.ExtensionArray:
+    # Arrow's own `from_numpy_ndarray` scrambles an array whose axes have been moved.
+    values = pa.array(np.ascontiguousarray(patches, np.float32).ravel())
+    storage = pa.FixedSizeListArray.from_arrays(values, type=tensor_type.storage_type)
+    return pa.ExtensionArray.from_storage(tensor_type, storage)
+
+
 def read_row_group(path: str, index: int) -> tuple[np.ndarray, np.ndarray]:
-    """Patches (n, y, x, channel) and their centres (n, 2)."""
-    with files.reading(path) as file:
+    """One row group's patches, float32 (n, y, x, channel), and their centres (n, 2) as (y, x).
+
+    From S3 only that row group and the file's footer are fetched.
+    """
+    with files.reading(path, read_ahead=False) as file:
         try:
-            shard = pq.ParquetFile(file if files.is_remote(path) else path)
-            Provenance.from_stored(json.loads((shard.schema_arrow.metadata or {}).get(_METADATA_KEY, "{}")), path)
+            # Arrow is quicker on a local file that it opens itself. Pre-buffering joins the columns in one request.
+            shard = pq.ParquetFile(file, pre_buffer=True) if files.is_remote(path) else pq.ParquetFile(path)
+            metadata = shard.schema_arrow.metadata or {}
+            Provenance.from_stored(json.loads(metadata.get(_METADATA_KEY, "{}")), path)  # refuses an unknown format
             table = shard.read_row_group(index, ["patch", "y", "x"], use_threads=False)
         except (pa.ArrowException, OSError) as error:
             raise SfdiError(f"{path} cannot be read ({error}). Delete it and run `sfdi ingest` again.") from error
-    return table["patch"].combine_chunks().to_numpy_ndarray(), np.stack([table["y"], table["x"]], axis=1)
+    patches = table["patch"].combine_chunks().to_numpy_ndarray()
+    centres = np.stack([table["y"], table["x"]], axis=1)
+    return patches, centres

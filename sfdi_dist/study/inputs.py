@@ -5,26 +5,32 @@ from contextlib import suppress
 
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.storage import files
-from sfdi_dist.study.readers import split_name
-from sfdi_dist.study.schema import Sample, Setup
-from sfdi_dist.study.stacks import list_files
+from sfdi_dist.study.paths import list_files, split_name
+from sfdi_dist.study.schema import SAMPLE_DESCRIPTIONS, Sample, Setup
+
+_SAMPLES_TO_MEASURE = 4  # about; in S3 each file's size takes a request
 
 
 def input_files(owner: Setup | Sample) -> list[str]:
-    return [split_name(path)[0] for source in owner.sources() for path in list_files(source)]
+    """Every file that a setup or a sample names, with folders and globs listed."""
+    paths = []
+    for source in owner.sources():
+        paths += [split_name(listed)[0] for listed in list_files(source)]
+    return paths
 
 
 def input_fingerprint(owner: Setup | Sample) -> str:
-    return files.fingerprint(
-        owner.model_dump(exclude={"specimen", "face", "pathology", "other_columns"}),
-        [(path, files.stamp(path)) for path in input_files(owner)],
-    )
+    """A digest that changes with any of its files, and with any field but those that only describe a sample."""
+    fields = owner.model_dump(exclude=set(SAMPLE_DESCRIPTIONS))
+    stamps = [(path, files.stamp(path)) for path in input_files(owner)]
+    return files.fingerprint(fields, stamps)
 
 
 def typical_bytes(samples: Sequence[Sample]) -> int:
-    """The size of the largest of a few samples' files."""
-    sizes = [0]
-    for sample in samples[:: max(1, len(samples) // 4)]:
+    """The stored size of the largest of a few samples, taken from all along the list."""
+    step = max(1, len(samples) // _SAMPLES_TO_MEASURE)
+    sizes = []
+    for sample in samples[::step]:
         with suppress(SfdiError):  # whoever reads the sample reports that
-            sizes.append(sum(map(files.size, input_files(sample))))
-    return max(sizes)
+            sizes.append(sum(files.size(path) for path in input_files(sample)))
+    return max(sizes, default=0)

@@ -1,139 +1,194 @@
-"""Reading a study file and its sample table."""
+"""From a study file to a checked Study."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
-from sfdi_dist.errors import SfdiError
-from sfdi_dist.optics.light import light_model
+from sfdi_dist.errors import SfdiError, UsageError
+from sfdi_dist.optics import light
 from sfdi_dist.storage import files
+from sfdi_dist.study.contradictions import contradictions, missing_for_training
 from sfdi_dist.study.documents import explained, read_yaml, refuse
+from sfdi_dist.study.names import matching_names
+from sfdi_dist.study.paths import Guard, is_glob, resolved, split_name, with_resolved_paths
+from sfdi_dist.study.sample_glob import matching_samples
+from sfdi_dist.study.sample_table import read_sample_table
 from sfdi_dist.study.schema import REFERENCE_PATHS, SAMPLE_PATHS, SETUP_PATHS, Sample, Study
 from sfdi_dist.study.spectral_tables import extinction, reference_reflectance
-from sfdi_dist.study.tables import parse_number, read_text_table
-
-Guard = Callable[[str], None]  # raises for a path that may not be read
-_SAMPLE_COLUMNS = {name: name for name in Sample.model_fields if name != "other_columns"} | {
-    "sample": "sample(name|id)?",
-    "patient": "patient(id)?",
-    "exposure_ms": "exposure(time)?(ms)?",
-}
-
-
-def _anchored(fields: Any, keys: tuple[str, ...], named_in: str, guard: Guard) -> Any:
-    """`fields` with its paths made absolute."""
-    if not isinstance(fields, dict):
-        return fields
-    paths = {}
-    for key in keys:
-        if isinstance(path := fields.get(key), str) and path:
-            paths[key] = files.absolute(path.replace("\\", "/"), files.parent(named_in))
-            guard(paths[key])
-    return fields | paths
-
-
-def _exposures(text: str, unit: str, wavelengths: int) -> list[float]:
-    if text.count(",") == 1 and not re.search(r"[\s;\[.]", text):
-        if wavelengths == 2:
-            raise ValueError("one number with a decimal comma, or two? Use a point, or a space")
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            raise ValueError("a decimal comma, or a thousands separator? Use a point, or leave it out")
-        cells = [text]
-    else:
-        cells = re.split(r",?\s+|;\s*" if re.search(r"[\s;]", text) else ",", text.strip("[] "))
-    if unit not in ("", "ms", "s"):
-        raise ValueError(f"unknown unit {unit!r}. Use ms")
-    try:
-        return [parse_number(cell) * (1000 if unit == "s" else 1) for cell in cells]
-    except ValueError:
-        raise ValueError("not a number. Write only numbers, and their unit in the header") from None
-
-
-def _read_sample_table(path: str, wavelengths: int, guard: Guard) -> tuple[list[Sample], list[str]]:
-    try:
-        table = read_text_table(path, _SAMPLE_COLUMNS)
-    except SfdiError as error:
-        return [], [str(error)]
-    if not table.rows:
-        return [], [f"{path} lists no samples. Add a row for each under the header."]
-    samples, problems = [], []
-    for line, cells in table.rows:
-        fields: dict[str, Any] = _anchored(cells, SAMPLE_PATHS, path, guard)
-        fields["other_columns"] = table.other_cells.get(line, {})
-        try:
-            if "exposure_ms" in cells:
-                fields["exposure_ms"] = _exposures(cells["exposure_ms"], table.units["exposure_ms"], wavelengths)
-            samples.append(Sample.model_validate(fields))
-        except ValidationError as error:
-            problems += [f"{path}, line {line}: {text.removeprefix(': ')}" for text in explained(error, Sample)]
-        except ValueError as error:
-            problems.append(f"{path}, line {line}: exposure_ms is {cells['exposure_ms']!r}: {error}.")
-    return samples, problems
 
 
 def load_study(
-    path: str, *, light_model: str = "transport", guard: Guard = lambda path: None, model: str | None = None
+    path: str,
+    *,
+    light_model: str = "transport",
+    guard: Guard = lambda path: None,
+    allow_empty: bool = False,
+    model: str | None = None,
 ) -> Study:
-    """The study at `path`, with absolute paths. Raises a UsageError that lists all that is wrong with it."""
+    """Read and check a study file and its tables. No scan is read.
+
+    Parameters
+    ----------
+    path
+        The YAML file, local or in S3.
+    light_model
+        The light model whose range the phantoms and the tissue must lie in.
+    guard
+        Is shown every path before it is read or listed, and may raise.
+    allow_empty
+        Accept a study without samples, such as one whose glob matches nothing yet.
+
+    Returns
+    -------
+    The study, with absolute paths, and with classes and references spelt as they were declared.
+
+    Raises
+    ------
+    UsageError
+        With a line for each thing that is wrong.
+    """
     path = files.absolute(path)
     guard(path)
-    fields = _anchored(read_yaml(path), (*SETUP_PATHS, "samples"), path, guard)
-    if isinstance(references := fields.get("references"), dict):
-        fields["references"] = {name: _anchored(r, REFERENCE_PATHS, path, guard) for name, r in references.items()}
+    fields = _with_setup_paths_resolved(read_yaml(path), path, guard)
+    written_samples = fields.get("samples")
     problems: list[str] = []
-    if isinstance(samples := fields.get("samples"), list):
-        fields["samples"] = [_anchored(sample, SAMPLE_PATHS, path, guard) for sample in samples]
-    elif isinstance(samples, str):
-        fields["samples"], problems = _read_sample_table(samples, len(fields.get("wavelengths_nm", ())), guard)
+    if isinstance(written_samples, list):
+        fields["samples"] = [with_resolved_paths(sample, SAMPLE_PATHS, path, guard) for sample in written_samples]
+    elif isinstance(written_samples, str):
+        fields["samples"], problems = _samples_at(written_samples, fields, path, guard)
+    if fields.get("samples") == [] and not problems and not allow_empty:
+        problems.append(_no_samples(written_samples))
     try:
-        study = Study.model_validate(fields)
+        study = _with_declared_spellings(Study.model_validate(fields))
     except ValidationError as error:
-        found = [text for text in explained(error, Study) if not (problems and text.startswith("samples"))]
-        raise refuse(path, problems + found) from error
-    problems += [*study.contradictions(), *_transposed_tables(fields, len(study.wavelengths_nm))]
-    if problems := problems + _table_problems(study, model or light_model):
+        raise refuse(path, [*problems, *explained(error, Study)]) from error
+    problems += contradictions(study)
+    problems += _transposed_tables(fields, len(study.wavelengths_nm))
+    problems += _optical_problems(study, model or light_model)
+    if problems:
         raise refuse(path, problems)
     return study
 
 
-def _transposed_tables(fields: dict[str, Any], wavelengths: int) -> Iterator[str]:
+def require_training_fields(study: Study, path: str) -> None:
+    """Raise a UsageError that lists what the study at `path` lacks for training, if anything."""
+    problems = list(missing_for_training(study))
+    if problems:
+        raise refuse(path, problems)
+
+
+def _with_setup_paths_resolved(fields: dict[str, Any], path: str, guard: Guard) -> dict[str, Any]:
+    fields = with_resolved_paths(fields, SETUP_PATHS, path, guard)
+    references = fields.get("references")
+    if isinstance(references, dict):
+        fields["references"] = {
+            name: with_resolved_paths(reference, REFERENCE_PATHS, path, guard) for name, reference in references.items()
+        }
+    return fields
+
+
+def _samples_at(written: str, fields: dict[str, Any], path: str, guard: Guard) -> tuple[list[Any], list[str]]:
+    """The samples in the table or the glob that the study at `path` names, and what is wrong with them."""
+    source = resolved(written, path, guard)
+    try:
+        if not is_glob(split_name(source)[0]):
+            wavelengths = fields.get("wavelengths_nm")
+            wavelength_count = len(wavelengths) if isinstance(wavelengths, list) else 1
+            return read_sample_table(source, wavelength_count, guard)
+        folders = written.endswith(("/", "\\"))
+        matches = matching_samples(source, folders=folders, leave_out=_setup_files(fields, path), guard=guard)
+    except UsageError:
+        raise  # the guard's refusal
+    except SfdiError as error:
+        return [], [str(error)]
+    samples = []
+    problems = []
+    for match in matches:
+        try:
+            samples.append(Sample.model_validate(match))
+        except ValidationError as error:
+            problems += [f"{match['images']}: {text}" for text in explained(error, Sample)]
+    return samples, problems
+
+
+def _setup_files(fields: dict[str, Any], path: str) -> set[str]:
+    """The study file, and the files and folders that it names for other ends than samples."""
+    named = [path]
+    named += [fields.get(key, "") for key in SETUP_PATHS]
+    references = fields.get("references")
+    if isinstance(references, dict):
+        for reference in references.values():
+            if isinstance(reference, dict):
+                named += [reference.get(key, "") for key in REFERENCE_PATHS]
+    found = set()
+    for source in named:
+        if source and isinstance(source, str):
+            file = split_name(source)[0]
+            found.add(file)
+            if files.is_pattern(file):  # frames in a folder of their own
+                found.add(files.parent(file))
+    return found
+
+
+def _no_samples(written: Any) -> str:
+    if isinstance(written, str):
+        return f"samples: nothing matches {written}. Check the pattern; to match folders, end it with a slash."
+    return "samples: the list is empty. Add a sample."
+
+
+def _declared_spelling(name: str, declared: Collection[str]) -> str:
+    """An unknown or ambiguous name stays as it is, and is then reported as a contradiction."""
+    matches = matching_names(name, declared)
+    return matches[0] if len(matches) == 1 else name
+
+
+def _with_declared_spellings(study: Study) -> Study:
+    """The study, with each mention of a class or a reference spelt as its declaration is."""
+    classes_and_groups = list(dict.fromkeys([*study.classes, *study.groups]))
+    groups = {}
+    for group, members in study.groups.items():
+        groups[group] = tuple(_declared_spelling(member, study.classes) for member in members)
+    malignant = tuple(_declared_spelling(name, classes_and_groups) for name in study.malignant)
+    aliases = {alias: _declared_spelling(target, classes_and_groups) for alias, target in study.aliases.items()}
+    samples = []
+    for sample in study.samples:
+        if sample.reference and sample.reference not in study.references:
+            sample = sample.model_copy(update={"reference": _declared_spelling(sample.reference, study.references)})
+        samples.append(sample)
+    return study.model_copy(update={"groups": groups, "malignant": malignant, "aliases": aliases, "samples": samples})
+
+
+def _transposed_tables(fields: dict[str, Any], wavelength_count: int) -> Iterator[str]:
     """Validation flattens nested lists, after which a row for each frequency would pass for the right layout."""
-    for scan in (*fields.get("references", {}).values(), *fields["samples"]):
-        for key in ("reflectance", "exposure_ms") if isinstance(scan, dict) else ():
+    scans = [*fields.get("references", {}).values(), *fields["samples"]]
+    written_in_yaml = [scan for scan in scans if isinstance(scan, dict)]
+    for scan in written_in_yaml:
+        for key in ("reflectance", "exposure_ms"):
             rows = scan.get(key)
-            if isinstance(rows, list) and len(rows) not in (0, 1, wavelengths) and isinstance(rows[0], list):
-                yield f"`{key}` has {len(rows)} rows. Give a row for each wavelength, with a value for each frequency."
+            is_nested = isinstance(rows, list) and any(isinstance(row, list) for row in rows)
+            if is_nested and len(scan[key]) not in (1, wavelength_count):
+                yield (
+                    f"`{key}` has {len(scan[key])} rows. Give a row for each wavelength, with a value for each "
+                    "frequency."
+                )
 
 
-def _table_problems(study: Study, model: str) -> list[str]:
+def _optical_problems(study: Study, light_model: str) -> list[str]:
+    """What is wrong with the tables over wavelength, or lies outside the light model's range."""
     checks: list[Callable[[], Any]] = [
-        lambda: light_model(model).check(n=study.refractive_index, gamma=study.gamma),
+        lambda: light.light_model(light_model).check(n=study.refractive_index, gamma=study.gamma),
         lambda: extinction(study),
-        *(partial(reference_reflectance, study, r, model) for r in study.references.values() if r.properties),
     ]
+    for reference in study.references.values():
+        if reference.properties:
+            checks.append(partial(reference_reflectance, study, reference, light_model))
     problems = []
     for check in checks:
         try:
             check()
         except SfdiError as error:
-            problems.append(str(error))
-    return list(dict.fromkeys(problems))
-
-
-def require_training_fields(study: Study, path: str) -> None:
-    problems = []
-    if len(study.grouped_classes) < 2:
-        problems.append("training needs two or more `classes`. List them.")
-    elif not 0 < len(study.grouped_malignant) < len(study.grouped_classes):
-        problems.append("training needs `malignant` to name some, but not all, of the classes.")
-    if study.pixel_size_mm is None:
-        problems.append("training needs `pixel_size_mm`. Add it.")
-    labelled = [sample for sample in study.samples if sample.labels or sample.masks]
-    if not labelled:
-        problems.append("training needs samples with `labels` or `masks`. Add them.")
-    problems += [f"sample {s.sample!r}: training needs its `patient`. Add it." for s in labelled if not s.patient]
-    if problems:
-        raise refuse(path, problems)
+            if str(error) not in problems:  # references often share a table
+                problems.append(str(error))
+    return problems

@@ -5,6 +5,8 @@ from collections.abc import Collection
 
 # The soft hyphen, zero-width space, marks of direction, word joiner and byte-order mark come along with pasted text.
 _WITHOUT_INVISIBLE = str.maketrans("", "", "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff")
+_NOT_IN_FOLDER_NAMES = '/\\:*?"<>|'  # on Windows, which allows the least
+_LONGEST_FOLDER_NAME = 200  # bytes, which leaves room for a prefix and a suffix
 
 
 def plain_spaces(name: str) -> str:
@@ -33,3 +35,21 @@ def matching_names(name: str, known: Collection[str]) -> list[str]:
     if look_alike:
         return look_alike
     return [other for other in known if name_key(other) == name_key(name)]
+
+
+def folder_name(name: str) -> str:
+    """A sample's name, fit to name a folder on any system. Raises a ValueError that says why it cannot be."""
+    # A name that is already fit stays as it is, since stored results lie under it.
+    if not name.isprintable() or name.endswith(" "):
+        name = plain_spaces(name)
+    if not name:
+        raise ValueError("the name is blank. Fill it in")
+    for character in name:
+        if not character.isprintable():
+            raise ValueError(f"{name!r} holds the invisible character U+{ord(character):04X}. Type the name again")
+    has_forbidden = any(character in _NOT_IN_FOLDER_NAMES for character in name)
+    if has_forbidden or name.startswith(".") or name.endswith("."):
+        raise ValueError(f'{name!r} cannot name a folder. Leave out / \\ : * ? " < > | and dots at either end')
+    if len(name.encode()) > _LONGEST_FOLDER_NAME:
+        raise ValueError(f"the name is longer than {_LONGEST_FOLDER_NAME} bytes. Shorten it")
+    return name

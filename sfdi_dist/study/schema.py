@@ -1,7 +1,6 @@
-"""The study file, as pydantic models."""
+"""The study file, as pydantic models. What is wrong between their fields is found in contradictions.py."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -10,32 +9,63 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, Posi
 from sfdi_dist.errors import UsageError
 from sfdi_dist.optics.instrument import Instrument
 from sfdi_dist.settings import CONVENTIONAL_GAMMA, SUBDIFFUSE_FROM, Strict, gamma_to_assume
+from sfdi_dist.study.names import as_seen, folder_name, name_key
 
 MOST_SAMPLES = 1_000_000
 Axis = Literal["wavelength", "frequency", "phase", "y", "x"]
 AXES: tuple[Axis, ...] = ("wavelength", "frequency", "phase", "y", "x")
+MaskConvention = Literal["nonzero", "white"]
 
-
-def _folder_name(name: str) -> str:
-    if name.startswith(".") or name.endswith((".", " ")) or any(c in '/\\:*?"<>|' or not c.isprintable() for c in name):
-        raise ValueError(f'{name!r} cannot name a folder. Leave out / \\ : * ? " < > | and dots at either end')
-    if len(name.encode()) > 200:
-        raise ValueError("the name is longer than 200 bytes. Shorten it")
-    return name
+# The fields that hold paths.
+SAMPLE_PATHS = ("images", "reflectance", "labels", "masks", "tissue", "dark", "height")
+REFERENCE_PATHS = ("images", "properties", "dark")
+SETUP_PATHS = ("dark", "extinction")
+# The fields of a sample that only describe it: no map and no patch depends on them.
+SAMPLE_DESCRIPTIONS = ("specimen", "face", "pathology", "other_columns")
 
 
 def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    if repeated := [value for value, count in Counter(values).items() if count > 1]:
-        raise ValueError(f"{repeated[0]!r} is listed twice. List it once")
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ValueError(f"{value!r} is listed twice. List it once")
     return values
 
 
-_OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-_Flattened = BeforeValidator(lambda value: np.ravel(np.array(value, object)).tolist())
+def _as_list(value: Any) -> Any:
+    """A single value may be written without brackets."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _flattened(value: Any) -> list[Any]:
+    """A value, a list, or a list of rows, as one list."""
+    return np.ravel(np.array(value, object)).tolist()
+
+
+def _in_any_case(value: Any) -> Any:
+    return name_key(value) if isinstance(value, str) else value
+
+
+def _one_spelling(name: str) -> str:
+    if not as_seen(name):
+        raise ValueError("the name is blank. Fill it in, or remove it")
+    return as_seen(name)
+
+
 Text = Annotated[str, Field(min_length=1)]
-Names = Annotated[tuple[Text, ...], _OneOrMore, AfterValidator(_distinct)]
-Exposure = Annotated[tuple[PositiveFloat, ...], _Flattened]
+Name = Annotated[Text, AfterValidator(_one_spelling)]
+ClassNames = Annotated[tuple[Text, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]
+Axes = Annotated[tuple[Axis, ...], AfterValidator(_distinct)]
+Exposure = Annotated[tuple[PositiveFloat, ...], BeforeValidator(_flattened)]
 Gamma = Annotated[float, Field(ge=1, le=3)]
+Reflectance = Annotated[float, Field(gt=0, le=1)]
+Wavelength = Annotated[float, Field(ge=200, le=3000)]
+Frequency = Annotated[float, Field(ge=0, le=20)]
+Verdict = Annotated[Literal["positive", "negative"], BeforeValidator(_in_any_case)]
+
+
+def _given_paths(owner: Strict, keys: tuple[str, ...]) -> list[str]:
+    paths = [getattr(owner, key) for key in keys]
+    return [path for path in paths if path]
 
 
 class Binary(Strict):
@@ -48,14 +78,22 @@ class Binary(Strict):
 
 
 class Reference(Strict):
+    """A scan of a phantom whose reflectance is known, which calibrates the samples."""
+
     images: Text
+    """Raw frames, given as a sample's are."""
     properties: Text | None = None
     """A table with the columns wavelength, mua, musp, and optionally n and gamma."""
-    reflectance: Annotated[tuple[Annotated[float, Field(gt=0, le=1)], ...], _Flattened] | None = None
+    reflectance: Annotated[tuple[Reflectance, ...], BeforeValidator(_flattened)] | None = None
     """In place of `properties`: one value for each wavelength and frequency."""
     gamma: Gamma | None = None
+    """The phantom's γ, in place of its table's."""
     exposure_ms: Exposure | None = None
+    """One value, or one for each wavelength or channel."""
     dark: Text | None = None
+    """Its own dark frames."""
+    axes: Axes | None = None
+    """The order of this scan's axes, where it differs from the study's."""
 
     @model_validator(mode="after")
     def _one_description(self) -> Self:
@@ -65,30 +103,40 @@ class Reference(Strict):
 
 
 class Sample(Strict):
-    sample: Annotated[Text, AfterValidator(_folder_name)]
-    patient: Text | None = None
-    specimen: Text | None = None
+    """One scan of tissue, and what is known about it."""
+
+    sample: Annotated[Text, AfterValidator(folder_name)]
+    """Its name, which also names the folder of its results."""
+    patient: Name | None = None
+    """Needed for training. One patient's samples never fall on both sides of a split."""
+    specimen: Name | None = None
     """The lump that this scan belongs to. By default a scan is its own specimen."""
-    face: Text | None = None
+    face: Name | None = None
     """Which face or slice of the specimen this is."""
-    pathology: Literal["positive", "negative"] | None = None
+    pathology: Verdict | None = None
     """The pathologist's verdict on this scan's margin."""
-    other_columns: dict[str, str] = Field(default_factory=dict)
-    """The user's own columns of the sample table, by header. They are carried into the tables that we write."""
     images: Text | None = None
     """Raw frames: a stack, a folder, a glob, or a pattern with {wavelength}, {frequency} and {phase}."""
     reflectance: Text | None = None
     """In place of `images`: a calibrated cube."""
     reference: Text | None = None
+    """Which reference calibrates it; optional where there is only one."""
     exposure_ms: Exposure | None = None
+    """One value, or one for each wavelength or channel."""
     labels: Text | None = None
     """An integer image (0 unlabelled, k the k-th class), or QuPath's GeoJSON."""
     masks: Text | None = None
     """In place of `labels`: a folder of binary images named after their classes, or a stack of them."""
     tissue: Text | None = None
+    """A binary image of the specimen."""
     dark: Text | None = None
+    """Its own dark frames."""
     height: Text | None = None
     """The surface's height in mm, to correct for tilt."""
+    axes: Axes | None = None
+    """The order of this scan's axes, where it differs from the study's."""
+    other_columns: dict[str, str] = Field(default_factory=dict)
+    """The user's own columns of the sample table, by header. They are carried into the tables that we write."""
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
@@ -101,41 +149,49 @@ class Sample(Strict):
     @property
     def specimen_name(self) -> str:
         """Its specimen, or its own name if it gives none."""
-        return self.specimen or self.sample
+        return self.specimen or as_seen(self.sample)
+
+    @property
+    def outline_file(self) -> str | None:
+        """The GeoJSON file that its labels are drawn in, if there is one."""
+        source = self.labels or self.masks
+        if source and source.lower().endswith((".geojson", ".json")):
+            return source
+        return None
 
     def sources(self) -> list[str]:
-        return _sources(self, SAMPLE_PATHS)
-
-
-def _sources(owner: Strict, keys: tuple[str, ...]) -> list[str]:
-    return [path for key in keys if (path := getattr(owner, key))]
-
-
-SAMPLE_PATHS = ("images", "reflectance", "labels", "masks", "tissue", "dark", "height")
-REFERENCE_PATHS = ("images", "properties", "dark")
-SETUP_PATHS = ("dark", "extinction")
+        """The paths that it names."""
+        return _given_paths(self, SAMPLE_PATHS)
 
 
 class Setup(Strict):
     """All of a study but its samples, and so all that a worker needs beside one of them."""
 
     wavelengths_nm: Annotated[
-        tuple[Annotated[float, Field(ge=200, le=3000)], ...],
-        _OneOrMore,
+        tuple[Wavelength, ...],
+        BeforeValidator(_as_list),
         AfterValidator(_distinct),
         Field(min_length=1, max_length=256),
     ]
-    frequencies_per_mm: Annotated[
-        tuple[Annotated[float, Field(ge=0, le=20)], ...], AfterValidator(_distinct), Field(min_length=2, max_length=64)
-    ]
+    """The wavelengths, in the order of the frames."""
+    frequencies_per_mm: Annotated[tuple[Frequency, ...], AfterValidator(_distinct), Field(min_length=2, max_length=64)]
+    """The spatial frequencies, in the order of the frames."""
     phases: Annotated[int, Field(ge=3, le=64)] = 3
+    """The number of evenly spaced phases at each frequency."""
     pixel_size_mm: Annotated[float, Field(ge=1e-3, le=5)] | None = None
+    """A pixel's width on the tissue. Training, margin maps and height maps need it."""
     refractive_index: Annotated[float, Field(ge=1, le=2)] = 1.4
+    """The tissue's refractive index."""
     gamma: Gamma | None = None
+    """Fixes the tissue's γ."""
     view: Literal["surface", "slice"] = "surface"
+    """Whether scans show the surface of a lump, or a slice through it."""
     polarisers: Literal["none", "crossed"] = "none"
-    axes: Annotated[tuple[Axis, ...], AfterValidator(_distinct)] = AXES
+    """With crossed polarisers, properties come from the frequencies under 0.5 mm⁻¹ only."""
+    axes: Axes = AXES
+    """The order of a stack's axes."""
     binary: Binary | None = None
+    """The layout of files that have no header."""
     saturation: PositiveFloat | None = None
     """The count at which the camera saturates."""
     dark: Text | None = None
@@ -143,31 +199,50 @@ class Setup(Strict):
     extinction: Text | None = None
     """A table of wavelength, hbo2 and hb in cm⁻¹/M, in place of the built-in one."""
     references: dict[Text, Reference] = Field(default_factory=dict)
-    classes: Annotated[Names, Field(max_length=254)] = ()
-    groups: dict[Text, Names] = Field(default_factory=dict)
+    """The scans of phantoms, by name."""
+    classes: Annotated[ClassNames, Field(max_length=254)] = ()
+    """The kinds of tissue that labels name."""
+    aliases: dict[Text, Text] = Field(default_factory=dict)
+    """Other names for classes in outlines and masks, as {Tumor: carcinoma}."""
+    groups: dict[Text, ClassNames] = Field(default_factory=dict)
     """Broader classes, each in place of the `classes` that it lists."""
-    malignant: Names = ()
+    malignant: ClassNames = ()
+    """The classes or groups that count as tumour."""
+    masks_marked_by: MaskConvention | None = None
+    """What marks the object in a mask whose file shows 0 as white."""
     simulated: bool = False
+    """Marks every result, and every model trained on this study, as simulated."""
 
     @property
     def counts(self) -> dict[str, int]:
+        """The lengths of a raw stack's axes before y and x, in our order."""
         return {"wavelength": len(self.wavelengths_nm), "frequency": len(self.frequencies_per_mm), "phase": self.phases}
 
     @property
     def lowest_frequency(self) -> int:
+        """The position of the lowest frequency in `frequencies_per_mm`."""
         return int(np.argmin(self.frequencies_per_mm))
 
     def group_of(self, name: str) -> str:
-        return next((group for group, members in self.groups.items() if name in members), name)
+        """The group that a class belongs to, or its own name if it is in none."""
+        for group, members in self.groups.items():
+            if name in members:
+                return group
+        return name
+
+    def _grouped(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """The groups of these classes, in order and once each."""
+        return tuple(dict.fromkeys(self.group_of(name) for name in names))
 
     @property
     def grouped_classes(self) -> tuple[str, ...]:
         """The classes that are trained and mapped."""
-        return tuple(dict.fromkeys(map(self.group_of, self.classes)))
+        return self._grouped(self.classes)
 
     @property
     def grouped_malignant(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(map(self.group_of, self.malignant)))
+        """Those of `grouped_classes` that count as tumour."""
+        return self._grouped(self.malignant)
 
     def inversion(self) -> tuple[list[int], float | None]:
         """The frequencies (by position) from which properties are estimated, and the γ that is assumed, if any."""
@@ -181,6 +256,7 @@ class Setup(Strict):
         return diffuse, self.gamma or CONVENTIONAL_GAMMA
 
     def instrument(self) -> Instrument:
+        """What a model must share with the scans that it maps. Without a pixel size this is a UsageError."""
         if self.pixel_size_mm is None:
             raise UsageError("Training and margin maps need `pixel_size_mm`. Add it to the study file.")
         return Instrument(
@@ -190,97 +266,38 @@ class Setup(Strict):
             crossed_polarisers=self.polarisers == "crossed",
         )
 
+    def _reference_name(self, sample: Sample) -> str:
+        return sample.reference or next(iter(self.references))
+
     def reference_of(self, sample: Sample) -> Reference:
-        return self.references[sample.reference or next(iter(self.references))]
+        """The reference that a sample names, or else the study's only one."""
+        return self.references[self._reference_name(sample)]
 
     def sources(self) -> list[str]:
         """The paths that it and its references name."""
-        return [
-            *_sources(self, SETUP_PATHS),
-            *(p for r in self.references.values() for p in _sources(r, REFERENCE_PATHS)),
-        ]
+        paths = _given_paths(self, SETUP_PATHS)
+        for reference in self.references.values():
+            paths += _given_paths(reference, REFERENCE_PATHS)
+        return paths
 
     def for_sample(self, sample: Sample) -> "Setup":
-        """Only what this sample's results depend on."""
+        """Only what this sample's results depend on: no other sample, and no reference but its own."""
         fields = {name: getattr(self, name) for name in Setup.model_fields}
-        used = {sample.reference or next(iter(self.references)): self.reference_of(sample)} if sample.images else {}
-        return Setup.model_construct(None, **fields | {"references": used})
+        fields["references"] = {}
+        if sample.images:
+            fields["references"][self._reference_name(sample)] = self.reference_of(sample)
+        return Setup.model_construct(**fields)
 
 
 class Study(Setup):
-    samples: Annotated[list[Sample], Field(min_length=1, max_length=MOST_SAMPLES)]
+    """An instrument, its references, and the samples that it scanned."""
+
+    samples: Annotated[list[Sample], Field(max_length=MOST_SAMPLES)]
+    """A list of samples, the path of a table of them, or a glob whose every match is one."""
 
     def all_sources(self) -> list[str]:
-        return [*self.sources(), *(path for sample in self.samples for path in sample.sources())]
-
-    def contradictions(self) -> Iterator[str]:
-        """Everything that is wrong between fields that are each valid."""
-        yield from self._instrument_contradictions()
-        yield from self._class_contradictions()
-        for spelling, what in ((lambda s: s.sample, "sample"), (lambda s: s.patient, "patient")):
-            seen: dict[str, str] = {}
-            for name in filter(None, map(spelling, self.samples)):
-                earlier = seen.get(name.casefold())
-                if earlier and (what == "sample" or earlier != name):
-                    yield f"{what} {name!r} is a duplicate of {earlier!r}. Rename one, or spell them alike."
-                seen.setdefault(name.casefold(), name)
-        patients: dict[str, str] = {}
+        """The paths that it, its references and its samples name."""
+        paths = self.sources()
         for sample in self.samples:
-            if sample.patient and patients.setdefault(sample.specimen_name, sample.patient) != sample.patient:
-                yield f"specimen {sample.specimen_name!r} is listed under two patients. Correct one, or rename it."
-        for sample in self.samples:
-            yield from (f"sample {sample.sample!r}: {text}" for text in self._sample_contradictions(sample))
-
-    def _instrument_contradictions(self) -> Iterator[str]:
-        try:
-            self.inversion()
-        except UsageError as error:
-            yield str(error)
-        raw = any(sample.images for sample in self.samples)
-        needed = [axis for axis in AXES if self.counts.get(axis) != 1 and (raw or axis != "phase")]
-        if missing := [axis for axis in needed if axis not in self.axes]:
-            yield f"axes: {', '.join(missing)} is missing. Name every axis of the stack, in its order."
-        for name, reference in self.references.items():
-            yield from (f"reference {name!r}: {text}" for text in self._exposure_contradictions(reference))
-            if reference.reflectance and len(reference.reflectance) != self._channels:
-                yield f"reference {name!r}: `reflectance` needs {self._channels} values, a row for each wavelength."
-
-    @property
-    def _channels(self) -> int:
-        return len(self.wavelengths_nm) * len(self.frequencies_per_mm)
-
-    def _exposure_contradictions(self, scan: Sample | Reference) -> Iterator[str]:
-        if scan.exposure_ms and len(scan.exposure_ms) not in (1, len(self.wavelengths_nm), self._channels):
-            yield f"{len(scan.exposure_ms)} values of `exposure_ms`. Give one, or one per wavelength, or per channel."
-
-    def _class_contradictions(self) -> Iterator[str]:
-        members = [name for group in self.groups.values() for name in group]
-        for name in members:
-            if name not in self.classes:
-                yield f"groups: unknown class {name!r}. Add it to `classes`."
-        if len(set(members)) < len(members):
-            yield "groups: a class is in two groups. Keep it in one."
-        for name in self.malignant:
-            if name not in self.classes and name not in self.groups:
-                yield f"malignant: unknown class {name!r}. Use one of {', '.join(self.classes) or '`classes`'}."
-        for group, names in self.groups.items():
-            if group not in self.malignant and len({name in self.malignant for name in names}) > 1:
-                yield f"groups: {group!r} mixes malignant and other classes. Split it."
-
-    def _sample_contradictions(self, sample: Sample) -> Iterator[str]:
-        yield from self._exposure_contradictions(sample)
-        if (sample.labels or sample.masks) and not self.classes:
-            yield "it has labels, but the study has no `classes`. List them."
-        if sample.height and not self.pixel_size_mm:
-            yield "a height map needs the study's `pixel_size_mm`. Add it."
-        if not sample.images:
-            return
-        if sample.reference not in self.references and (sample.reference or len(self.references) != 1):
-            choices = ", ".join(self.references) or "none yet, so add `references`"
-            yield f"`reference` is {sample.reference or 'not given'}. Name one of the study's: {choices}."
-            return
-        reference = self.reference_of(sample)
-        if bool(sample.exposure_ms) != bool(reference.exposure_ms):
-            yield "give `exposure_ms` for both the sample and its reference, or for neither."
-        if bool(sample.dark or self.dark) != bool(reference.dark or self.dark):
-            yield "give `dark` frames for both the sample and its reference, or for neither."
+            paths += sample.sources()
+        return paths

@@ -1,194 +1,240 @@
-"""Tables as labs save them: any of the usual separators, title rows, blank rows, units in the header."""
+"""Tables as labs save them: any of the usual separators, title rows, blank rows, units in or under the header.
 
-import csv
+Columns are asked for by `headers`, which maps each column's name to a regular expression. A header cell is matched in
+lower case, and without its spaces, underscores, dots, hyphens and unit.
+"""
+
 import re
 import unicodedata
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from io import BytesIO, StringIO
-from typing import Any
+from itertools import zip_longest
+from typing import NamedTuple
 
-from sfdi_dist.errors import SfdiError, TooLargeError
-from sfdi_dist.storage import files
-from sfdi_dist.study.documents import LARGEST_TEXT, read_text
+from sfdi_dist.errors import SfdiError
+from sfdi_dist.study.grids import Line, candidate_grids, is_workbook
+from sfdi_dist.study.names import plain_spaces
 
-Rows = list[list[str]]
-_WORKBOOKS = ".xlsx", ".xlsm"
 _HEADER_WITHIN = 50  # rows
-_UNIT_AT_END = re.compile(r"[\s_,/]+(?=(?:in |per[ _]|1/)?(?:nm|um|mm|cm|ms|s)(?:\^?-1)?$)|\s*[(\[]")
+_FEWEST_HEADERS = 2  # known ones, for a row to be the header
+_MISSPELT_FROM = 0.8  # difflib's ratio of likeness
+_BARE_UNIT = r"(?:in |per[ _]|1/)?(?:nm|um|mm|cm|ms|s)(?:\^?-1)?"
+_BEFORE_UNIT = re.compile(rf"[\s_,/]+(?={_BARE_UNIT}$)|\s*[(\[]")  # as in "mua_1/mm" or "mua (1/mm)"
+_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row under the header."""
+
+    line: int
+    cells: dict[str, str]  # by column's name; blank cells are left out
+    other_cells: dict[str, str]  # those of the user's own columns, by header
 
 
 @dataclass(frozen=True)
 class Table:
+    """The columns that were asked for, as text."""
+
     path: str
-    units: dict[str, str]  # by column; "" where the header gives none
-    rows: list[tuple[int, dict[str, str]]]  # with their line numbers
-    title: str
+    units: dict[str, str]  # for each column that is there; "" where none is given
+    rows: list[Row]
+    title: str  # all that stands above the header
     faults: list[str]  # which matter only if this is the right way to split the file
-    other_cells: dict[int, dict[str, str]] = field(default_factory=dict)  # by line, then by header
+
+    def with_first_row_as_units(self) -> "Table":
+        """The table without its first row, whose cells become the units."""
+        first = self.rows[0]
+        units = dict(self.units)
+        for column, cell in first.cells.items():
+            unit = unit_in(cell)
+            if unit and units[column] and unit != units[column]:
+                raise SfdiError(
+                    f"{self.path}, line {first.line}: {column} is in {unit!r} here, but in {units[column]!r} in the "
+                    "header. Give its unit once."
+                )
+            units[column] = unit or units[column]
+        return replace(self, units=units, rows=self.rows[1:])
 
 
-def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).casefold().strip(" #%\t")
-    return re.sub("[′’ʹ´]", "'", text).replace("−", "-").replace("μm", "um").replace("μ", "mu")
-
-
-def _column(cell: str, spellings: Mapping[str, str]) -> tuple[str | None, str]:
-    """The column that a header cell names, and its unit."""
-    text = _plain(cell)
-    name, *unit = _UNIT_AT_END.split(text, maxsplit=1)
-    for candidate, units in ((name, unit), (text, [])):
-        key = re.sub(r"[\s_.-]", "", candidate)
-        for column, pattern in spellings.items():
-            if re.fullmatch(pattern, key):
-                return column, "".join(units).strip(" )]")
-    return None, ""
+class _Heading(NamedTuple):
+    text: str
+    column: str | None  # None for a column of the user's own
+    unit: str
 
 
 def parse_number(text: str) -> float:
-    """Accepts a decimal comma."""
+    """A number that may have a decimal comma or a typographic minus. Anything else is a ValueError."""
     return float(text.replace("−", "-").replace(",", "."))
 
 
-def _is_number(text: str) -> bool:
-    return bool(re.fullmatch(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", text))
+def unit_in(cell: str) -> str:
+    """The unit in a cell of a row of units, in plain lower case; "" for a dash."""
+    unit = _plain(cell).strip("()[] ")
+    return unit if unit.strip("-–—") else ""
 
 
-def _cell_text(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, int | float) and value == int(value):
-        padded = re.fullmatch("0+", cell.number_format or "")  # 7 shown as 007
-        return str(int(value)).zfill(len(padded[0]) if padded else 0)
-    return "" if value is None else str(value).removesuffix(" 00:00:00")
+def read_text_table(path: str, headers: Mapping[str, str], *, only_if_exact: Collection[str] = ()) -> Table:
+    """The table in a text file or a workbook.
+
+    A header that is nearly that of a missing column is refused as a misspelling, unless that column is among
+    `only_if_exact`. Other columns are the user's own.
+    """
+    grids = candidate_grids(path, also_by_spaces=False)
+    candidates = [_under_header(path, grid, headers, only_if_exact) for grid in grids]
+    return _best(path, candidates, headers, merit=lambda table: len(table.units))
 
 
-def _sheets(path: str) -> Iterator[Rows]:
-    import openpyxl
+def read_number_table(path: str, headers: Mapping[str, str], required: int) -> tuple[Table, dict[str, list[float]]]:
+    """A table of numbers, and its columns by name.
 
-    content = BytesIO(files.read_bytes(path))
-    try:
-        if sum(part.file_size for part in zipfile.ZipFile(content).infolist()) > LARGEST_TEXT:
-            raise TooLargeError(f"{path} unpacks to more than {LARGEST_TEXT >> 20} MiB. Save the table as CSV.")
-        book = openpyxl.load_workbook(content, read_only=True, data_only=True)
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # the size that a sheet declares is often wrong
-            yield [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
-    except SfdiError:
-        raise
-    except Exception as error:  # a damaged workbook fails in the zip, the XML or openpyxl
-        raise SfdiError(f"{path} is not an Excel workbook ({error}). Save it again as .xlsx or CSV.") from error
-
-
-def _readings(path: str, numeric: bool) -> Iterator[Rows]:
-    """Each way in which the file might split into cells."""
-    if path.lower().endswith(_WORKBOOKS):
-        yield from _sheets(path)
-        return
-    text = read_text(path)
-    for separator in ";\t,|":
-        try:
-            rows = list(csv.reader(StringIO(text, newline=None), delimiter=separator, skipinitialspace=True))
-        except csv.Error as error:
-            raise SfdiError(f"{path} is not a table ({error}). Save it as CSV or .xlsx.") from error
-        # An open quote takes the following rows into its cell, and they would go missing.
-        if text.count('"') % 2 and (spanning := [n for n, row in enumerate(rows, 1) if "\n" in "".join(row)]):
-            raise SfdiError(f"{path}, line {spanning[0]}: a quotation mark is never closed. Close it, or remove it.")
-        yield rows
-    if numeric:
-        yield [re.split(r"\s+(?![(\[\s])", line.strip(" #%\t")) for line in text.splitlines()]
-
-
-def _trimmed(rows: Rows) -> list[tuple[int, list[str]]]:
-    stripped = ((line, [cell.strip() for cell in row]) for line, row in enumerate(rows, 1))
-    return [(line, row) for line, row in stripped if any(row)]
-
-
-def _with_header(path: str, rows: list[tuple[int, list[str]]], spellings: Mapping[str, str]) -> Table | None:
-    headers = [[_column(cell, spellings) for cell in row] for _, row in rows[:_HEADER_WITHIN]]
-    known = [len({column for column, _ in header} - {None}) for header in headers]
-    if max(known, default=0) < 2:
-        return None
-    at = known.index(max(known))
-    header, (line, cells) = headers[at], rows[at]
-    columns = [column for column, _ in header if column]
-    faults = ["two columns have the same meaning. Keep one of each."] * (len(set(columns)) < len(columns))
-    for (column, _), cell in zip(header, cells, strict=True):
-        close = get_close_matches(_plain(cell), spellings.keys() - columns, 1, cutoff=0.8)
-        if close and not column:
-            faults.append(f"unknown column {cell!r}. Did you mean {close[0]!r}?")
-    faults = [f"line {line}: {fault}" for fault in faults]
-    body = []
-    other_cells = {}
-    for line, row in rows[at + 1 :]:
-        if row[0].startswith("#") and not any(row[1:]):
-            continue
-        if any(row[len(header) :]):
-            faults.append(f"line {line}: more cells than the header has. Quote cells that hold the separator.")
-        body.append((line, {c: cell for (c, _), cell in zip(header, row, strict=False) if c and cell}))
-        other_cells[line] = {
-            name: cell for (c, _), name, cell in zip(header, cells, row, strict=False) if name and not c
-        }
-    title = " ".join(" ".join(row) for _, row in rows[:at])
-    return Table(
-        path,
-        {column: unit for column, unit in header if column},
-        [row for row in body if row[1]],
-        title,
-        faults,
-        other_cells,
-    )
-
-
-def _by_position(path: str, rows: list[tuple[int, list[str]]], columns: list[str]) -> Table | None:
-    cells = [(line, list(filter(None, row))) for line, row in rows]
-    if not cells or not all(3 <= len(row) <= len(columns) and all(map(_is_number, row)) for _, row in cells):
-        return None
-    body = [(line, dict(zip(columns, row, strict=False))) for line, row in cells]
-    return Table(path, dict.fromkeys(body[0][1], ""), body, "", [])
-
-
-def _best(path: str, tables: Iterable[Table | None], merit: Callable[[Table], Any], expected: str) -> Table:
-    found = [table for table in tables if table]
-    if not found:
-        raise SfdiError(f"{path}: no header row was found. Name the columns {expected}.")
-    table = max(found, key=merit)
-    if path.lower().endswith(_WORKBOOKS) and sum(other.units.keys() == table.units.keys() for other in found) > 1:
-        raise SfdiError(f"{path}: several sheets have the same columns. Join them, or save one as a file of its own.")
-    if table.faults:
-        raise SfdiError(f"{path}, {table.faults[0]}")
-    return table
-
-
-def read_text_table(path: str, spellings: Mapping[str, str]) -> Table:
-    """`spellings` maps each column to a pattern for its header. Other columns are the user's notes."""
-    tables = (_with_header(path, _trimmed(rows), spellings) for rows in _readings(path, numeric=False))
-    return _best(path, tables, lambda table: len(table.units), ", ".join(spellings))
-
-
-def read_number_table(path: str, spellings: Mapping[str, str], required: int) -> tuple[Table, dict[str, list[float]]]:
-    """A table of numbers, and its columns. Without a header they are taken in the order of `spellings`."""
-    names = list(spellings)
-    readings = map(_trimmed, _readings(path, numeric=True))
-    tables = (_with_header(path, rows, spellings) or _by_position(path, rows, names) for rows in readings)
-    table = _best(
-        path, tables, lambda t: sum(_is_number(c) for _, row in t.rows for c in row.values()), ", ".join(names)
-    )
-    if missing := [name for name in names[:required] if name not in table.units]:
-        raise SfdiError(f"{path} has no column {missing[0]!r}. Add it, or name it so.")
-    rows = table.rows
-    if rows and not any(map(_is_number, rows[0][1].values())):  # units on a row of their own
-        table.units.update({name: _plain(unit).strip("()[]") for name, unit in rows[0][1].items()})
-        rows = rows[1:]
-    if not rows:
+    The first `required` of `headers` must be there. Without a header row, columns are taken in their order.
+    """
+    names = list(headers)
+    candidates = []
+    for grid in candidate_grids(path, also_by_spaces=True):
+        candidates.append(_under_header(path, grid, headers) or _by_position(path, grid, names, required))
+    table = _best(path, candidates, headers, merit=_count_numbers)
+    for name in names[:required]:
+        if name not in table.units:
+            raise SfdiError(f"{path} has no column {name!r}. Add it, or name it so.")
+    if table.rows and not any(_is_number(cell) for cell in table.rows[0].cells.values()):
+        table = table.with_first_row_as_units()
+    if not table.rows:
         raise SfdiError(f"{path} has no rows of numbers. Add them under the header.")
-    columns: dict[str, list[float]] = {
-        name: [] for name in table.units if name in names[:required] or any(name in row for _, row in rows)
-    }
-    for line, row in rows:
-        for name, values in columns.items():
-            if not _is_number(row.get(name, "")):
-                raise SfdiError(f"{path}, line {line}: {name} is {row.get(name, '')!r}, not a number. Correct it.")
-            values.append(parse_number(row[name]))
+    columns = {}
+    for name in table.units:
+        if name in names[:required] or any(name in row.cells for row in table.rows):
+            columns[name] = [_number_in(row, name, path) for row in table.rows]
     return table, columns
+
+
+def _is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def _count_numbers(table: Table) -> int:
+    return sum(_is_number(cell) for row in table.rows for cell in row.cells.values())
+
+
+def _number_in(row: Row, column: str, path: str) -> float:
+    cell = row.cells.get(column, "")
+    if not _is_number(cell):
+        raise SfdiError(f"{path}, line {row.line}: {column} is {cell!r}, not a number. Correct it.")
+    return parse_number(cell)
+
+
+def _plain(text: str) -> str:
+    """Lower case, with one way to write primes, minus signs, superscripts and μ."""
+    text = unicodedata.normalize("NFKC", plain_spaces(text)).casefold().strip(" #%")
+    text = re.sub("[′’ʹ´]", "'", text)
+    return text.replace("−", "-").replace("μm", "um").replace("μ", "mu")
+
+
+def _column_named(name: str, headers: Mapping[str, str]) -> str | None:
+    letters = re.sub(r"[\s_.-]", "", name)
+    for column, pattern in headers.items():
+        if re.fullmatch(pattern, letters):
+            return column
+    return None
+
+
+def _heading(cell: str, headers: Mapping[str, str]) -> _Heading:
+    text = _plain(cell)
+    name_and_unit = _BEFORE_UNIT.split(text, maxsplit=1)
+    if len(name_and_unit) == 2:
+        name, unit = name_and_unit
+        column = _column_named(name, headers)
+        if column:
+            return _Heading(cell, column, unit.strip(" )]"))
+    return _Heading(cell, _column_named(text, headers), "")
+
+
+def _known_columns(headings: list[_Heading]) -> set[str]:
+    return {heading.column for heading in headings if heading.column}
+
+
+def _under_header(
+    path: str, grid: list[Line], headers: Mapping[str, str], only_if_exact: Collection[str] = ()
+) -> Table | None:
+    """The table under the row that names the most columns, or None if no row is a header."""
+    top_rows = []
+    for line in grid[:_HEADER_WITHIN]:
+        top_rows.append([_heading(cell, headers) for cell in line.cells])
+    counts = [len(_known_columns(headings)) for headings in top_rows]
+    if max(counts, default=0) < _FEWEST_HEADERS:
+        return None
+    header_index = counts.index(max(counts))
+    headings = top_rows[header_index]
+    header_faults = _header_faults(headings, headers.keys() - only_if_exact)
+    faults = [f"line {grid[header_index].number}: {fault}" for fault in header_faults]
+    rows = []
+    for line in grid[header_index + 1 :]:
+        is_comment = line.cells[0].startswith("#") and not any(line.cells[1:])
+        if is_comment:
+            continue
+        if any(line.cells[len(headings) :]):
+            faults.append(f"line {line.number}: more cells than the header has. Quote cells that hold the separator.")
+        row = _row(line, headings)
+        if row.cells:
+            rows.append(row)
+    units = {heading.column: heading.unit for heading in headings if heading.column}
+    title = " ".join(" ".join(line.cells) for line in grid[:header_index])
+    return Table(path, units, rows, title, faults)
+
+
+def _header_faults(headings: list[_Heading], may_be_misspelt: set[str]) -> list[str]:
+    faults = []
+    known = _known_columns(headings)
+    unknown = [heading.text for heading in headings if heading.column is None]
+    if len(known) + len(unknown) < len(headings):
+        faults.append("two columns have the same meaning. Keep one of each.")
+    for text in unknown:
+        close = get_close_matches(_plain(text), may_be_misspelt - known, n=1, cutoff=_MISSPELT_FROM)
+        if close:
+            faults.append(f"unknown column {text!r}. Did you mean {close[0]!r}?")
+    return faults
+
+
+def _row(line: Line, headings: list[_Heading]) -> Row:
+    cells = {}
+    other_cells: dict[str, str] = {}
+    for position, (heading, cell) in enumerate(zip_longest(headings, line.cells[: len(headings)]), start=1):
+        if heading.column and cell:
+            cells[heading.column] = cell
+        elif heading.text and not heading.column:
+            header = plain_spaces(heading.text)
+            if header in other_cells:
+                header = f"{header} (column {position})"
+            other_cells[header] = cell or ""
+    return Row(line.number, cells, other_cells)
+
+
+def _by_position(path: str, grid: list[Line], names: list[str], required: int) -> Table | None:
+    """A table of numbers alone, whose columns are `names`; None if the grid is anything else."""
+    rows = []
+    for line in grid:
+        cells = [cell for cell in line.cells if cell]
+        if not required <= len(cells) <= len(names) or not all(_is_number(cell) for cell in cells):
+            return None
+        rows.append(Row(line.number, dict(zip(names, cells, strict=False)), other_cells={}))
+    if not rows:
+        return None
+    return Table(path, units=dict.fromkeys(rows[0].cells, ""), rows=rows, title="", faults=[])
+
+
+def _best(
+    path: str, candidates: list[Table | None], headers: Mapping[str, str], merit: Callable[[Table], int]
+) -> Table:
+    """The reading of the file that has the most merit. Its faults are raised."""
+    tables = [table for table in candidates if table]
+    if not tables:
+        raise SfdiError(f"{path}: no header row was found. Name the columns {', '.join(headers)}.")
+    best = max(tables, key=merit)
+    with_same_columns = [table for table in tables if table.units.keys() == best.units.keys()]
+    if is_workbook(path) and len(with_same_columns) > 1:
+        raise SfdiError(f"{path}: several sheets have the same columns. Join them, or save one as a file of its own.")
+    if best.faults:
+        raise SfdiError(f"{path}, {best.faults[0]}")
+    return best

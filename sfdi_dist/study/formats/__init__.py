@@ -1,0 +1,1 @@
+"""A reader for each kind of image file. Each checks sizes before it decodes anything."""
