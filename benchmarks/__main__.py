@@ -5,7 +5,18 @@ import sys
 
 from sfdi_dist.kernels import thread_count
 
-NAMES = "kernels", "solvers", "files", "training", "interfaces", "scaling", "accuracy", "synthesis", "presets"
+NAMES = (
+    "kernels",
+    "solvers",
+    "files",
+    "training",
+    "interfaces",
+    "service",
+    "scaling",
+    "accuracy",
+    "synthesis",
+    "presets",
+)
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"There is no benchmark {unknown.pop()!r}. Choose from {', '.join(NAMES)}.")

@@ -1,58 +1,48 @@
 """`sfdi evaluate`: cross-validation by patient, with each fold of each model as a Ray task."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from sfdi_dist.cluster.connection import Cluster, fan_out
 from sfdi_dist.cluster.training import worker_needs
-from sfdi_dist.errors import SfdiError
-from sfdi_dist.evaluation.metrics import Predictions
-from sfdi_dist.evaluation.splits import make_folds
-from sfdi_dist.report import figures
+from sfdi_dist.commands.options import Options
+from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.runs import console
-from sfdi_dist.runs.output import Output
-from sfdi_dist.settings import Settings
+from sfdi_dist.runs.evaluation import Evaluation, fold_path, run_fold
+from sfdi_dist.runs.output import Output, opened, require_ingested
+from sfdi_dist.settings import PRESETS, Settings
 from sfdi_dist.storage import files
-from sfdi_dist.storage.formats import FORMAT_VERSION
-from sfdi_dist.training.folds import CLASSICAL, run_fold
-from sfdi_dist.training.plan import Group, Plan, classes_by_patient, ingested, patch_labels
+from sfdi_dist.study.documents import read_yaml
+from sfdi_dist.training.folds import CLASSICAL, Fold
 
 WRITES = "evaluation.json", "folds", "figures"
 
 
-def _permuted(groups: list[Group], seed: int) -> list[Group]:
-    """Each patient's class names in an order of its own. Only a leak could then score above chance."""
-    rng, labels = np.random.default_rng(seed), sorted({group.label for group in groups})
-    renamed = {
-        name: dict(zip(labels, rng.permutation(labels).tolist(), strict=True))
-        for name in sorted({g.patient for g in groups})
-    }
-    return [group._replace(label=renamed[group.patient][group.label]) for group in groups]
+def main(out: str, compare: Sequence[str], permute: bool, options: Options) -> int:
+    """Cross-validate on what was ingested into `out`, and return the exit status."""
+    variants = _variants(compare, options)
+    require_ingested(out)
+    with opened(out, *WRITES) as output, options.cluster() as cluster:
+        evaluate(output, cluster, options.settings(), variants, permute=permute)
+    return output.exit_status
 
 
-def _fold_task(plan: Plan, test: list[Group], classical: str | None, path: str) -> None:
-    files.write_arrays(path, run_fold(plan, test, classical))
-
-
-def _scores(paths: list[str], tests: list[list[Group]], plan: Plan) -> dict[str, Any]:
-    folds, groups = [files.read_arrays(path) for path in paths], [group for test in tests for group in test]
-    rows = [group.rows for group in groups]
-    predictions = Predictions(
-        labels=patch_labels(groups),
-        probabilities=np.concatenate([fold["probabilities"] for fold in folds]),
-        thresholds=np.concatenate([np.full(len(fold["probabilities"]), fold["threshold"]) for fold in folds]),
-        patients=np.repeat([group.patient for group in groups], rows),
-        samples=np.repeat([group.sample for group in groups], rows),
-    )
-    given = plan.provenance.classes, np.isin(plan.provenance.classes, plan.provenance.malignant), plan.settings.seed
-    return {
-        "patches": predictions.scores(*given),
-        "regions": predictions.by_region().scores(*given),
-        "training_seconds_per_fold": float(np.mean([fold["seconds"] for fold in folds])),
-    }
+def _variants(compare: Sequence[str], options: Options) -> dict[str, Settings]:
+    """The settings of each model to score, by its name. The first is the one that the others are compared with."""
+    settings = options.settings()
+    variants: dict[str, Settings] = {settings.preset: settings}
+    for name in compare:
+        if name == "classical":
+            variants |= dict.fromkeys(CLASSICAL, settings)
+        elif name in PRESETS:
+            variants[name] = options.settings({"preset": name})
+        elif name.endswith((".yaml", ".yml")):
+            variants[name] = options.settings(read_yaml(files.absolute(name)), source=name)
+        else:
+            raise UsageError(
+                f"Cannot compare with {name!r}. Give classical, a preset ({', '.join(PRESETS)}) or a .yaml file."
+            )
+    return variants
 
 
 def evaluate(
@@ -60,56 +50,28 @@ def evaluate(
 ) -> None:
     """Score each variant on the same folds. A name in CLASSICAL stands for that baseline."""
     out = output.folder
-    provenance, groups = ingested(output.record, out)
-    groups = _permuted(groups, settings.seed) if permute else groups
-    folds = make_folds(classes_by_patient(groups), provenance.classes, folds=settings.folds, seed=settings.seed)
-    tests = [[group for group in groups if group.patient in set(fold)] for fold in folds]
-    rests = [[group for group in groups if group.patient not in set(fold)] for fold in folds]
-
-    calls, paths = {}, {name: list[str]() for name in variants}
-    for name, variant in variants.items():
-        # Folds need the classifier alone, and whatever it depends on.
-        lean = variant.model_copy(
-            update={"solver": "fast", "training": variant.training.model_copy(update={"stages": ()})}
-        )
-        for test, rest in zip(tests, rests, strict=True):
-            plan, classical = Plan.of(provenance, lean, rest), name if name in CLASSICAL else None
-            key = files.fingerprint(
-                [plan.files()[stage] for stage in plan.wanted()], [g[1:] for g in test], provenance, classical
+    evaluation = Evaluation.of(output.record, out, settings, variants, permute=permute)
+    with output.stage("evaluate", settings) as outcome:
+        missing = [fold for fold in evaluation.all_folds() if not files.exists(fold_path(out, fold))]
+        if missing:
+            _run_folds(cluster, missing, out)
+        scores = evaluation.scores()
+        outcome.files = {path: output.size(path) for path in evaluation.write(scores)}
+        if permute:
+            outcome.warnings.append(
+                "Class names were permuted within each patient, so these scores should be at chance."
             )
-            paths[name].append(f"{out}/folds/{key}.npz")
-            calls[paths[name][-1]] = plan, test, classical, paths[name][-1]
+    for line in evaluation.summary(scores):
+        console.say(line)
 
-    with output.stage("evaluate", settings) as stage, console.progress() as show:
-        if todo := [(path, call) for path, call in calls.items() if not files.exists(path)]:
-            capacity = cluster.connect([out])
-            needs = max(
-                (replace(worker_needs(call[0], capacity, 1), cpus=1) for _, call in todo), key=lambda n: n.memory
-            )
-            show("folds", 0, len(todo))
-            for done, (_, result) in enumerate(fan_out(_fold_task, todo, needs, "A fold"), 1):
-                if isinstance(result, SfdiError):
-                    raise result
-                show("folds", done, len(todo))
-        scored: dict[str, Any] = {
-            name: {"settings": None if name in CLASSICAL else variants[name].model_dump(mode="json")}
-            | _scores(own, tests, calls[own[0]][0])
-            for name, own in paths.items()
-        }
-        described = {"simulated": provenance.simulated, "labels_permuted": permute, "classes": provenance.classes}
-        files.write_json(
-            f"{out}/evaluation.json",
-            {"format_version": FORMAT_VERSION, **described, "folds": folds, "variants": scored},
-        )
-        files.write_bytes(f"{out}/figures/evaluation.jpg", figures.evaluation(scored, provenance.classes))
-        stage.files = {path: output.size(path) for path in ("evaluation.json", "figures/evaluation.jpg")}
-        stage.warnings += [
-            "Class names were permuted within each patient, so these scores should be at chance."
-        ] * permute
-    for name, variant_scores in scored.items():
-        scores, who = variant_scores["patches"], "unseen simulated" if provenance.simulated else "unseen"
-        low, high = scores["intervals"]["balanced_error"]
-        console.say(
-            f"{name}: on {who} patients, balanced error {scores['balanced_error']:.3f} ({low:.3f} to {high:.3f}), "
-            f"malignant AUC {scores['malignant_auc']:.3f}"
-        )
+
+def _run_folds(cluster: Cluster, folds: Sequence[Fold], out: str) -> None:
+    capacity = cluster.connect([out])
+    largest = max((worker_needs(fold.plan, capacity, 1) for fold in folds), key=lambda needs: needs.memory)
+    calls = [(index, (out, fold)) for index, fold in enumerate(folds)]
+    with console.progress() as show:
+        show("folds", 0, len(folds))
+        for done, (_, result) in enumerate(fan_out(run_fold, calls, replace(largest, cpus=1), "A fold"), start=1):
+            if isinstance(result, SfdiError):
+                raise result
+            show("folds", done, len(folds))

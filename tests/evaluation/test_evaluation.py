@@ -1,11 +1,15 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 from sfdi_dist import SfdiError
+from sfdi_dist.evaluation.intervals import exact_interval
 from sfdi_dist.evaluation.metrics import Predictions, calibration_error, patch_scores, sensitive_threshold
 from sfdi_dist.evaluation.splits import hold_out, make_folds
 
@@ -17,7 +21,7 @@ patients = st.lists(st.sets(st.integers(0, 2), min_size=1), max_size=25).map(
 
 @given(patients, st.integers(0, 9))
 def test_validation_has_malignant_tissue_and_leaves_every_class_to_train_on(patients, seed):
-    held = hold_out(patients, {2}, share=0.25, seed=seed)
+    held = hold_out(patients, {2}, "abc", share=0.25, seed=seed)
     assert any(2 in patients[name] for name in held)
     assert set().union(*(patients[name] for name in patients.keys() - held)) == {0, 1, 2}
 
@@ -33,7 +37,7 @@ def test_too_few_patients_get_a_clear_message():
     with pytest.raises(SfdiError, match="carcinoma has 1"):
         make_folds({"a": {0, 1}, "b": {0}, "c": {0}}, ["adipose", "carcinoma"], folds=2, seed=0)
     with pytest.raises(SfdiError, match="1 of them malignant"):
-        hold_out({"a": {0, 1}, "b": {0}}, {1}, share=0.25, seed=0)
+        hold_out({"a": {0, 1}, "b": {0}}, {1}, "ab", share=0.25, seed=0)
 
 
 def drawn(count=3000):
@@ -65,3 +69,41 @@ def test_intervals_come_from_patients_not_patches():
     low, high = predictions.scores(("a", "b", "c"), MALIGNANT, seed=0)["intervals"]["balanced_error"]
     assert low < 0.25 < 0.75 < high
     assert len(predictions.by_region().labels) == 18
+
+
+@given(st.lists(st.sets(st.integers(0, 5), min_size=1, max_size=3), min_size=1, max_size=7), st.floats(0.1, 0.9))
+def test_a_split_is_found_wherever_one_exists(label_sets, share):
+    patients = {f"p{index}": labels for index, labels in enumerate(label_sets)}
+    every_class = set().union(*label_sets)
+
+    def is_valid(held):
+        trained = set().union(*(patients[name] for name in patients.keys() - set(held)))
+        return trained == every_class != {0} and any(0 in patients[name] for name in held)
+
+    if any(is_valid(held) for size in range(len(patients)) for held in combinations(patients, size)):
+        assert is_valid(hold_out(patients, {0}, "abcdef", share=share, seed=0))
+    else:
+        with pytest.raises(SfdiError):
+            hold_out(patients, {0}, "abcdef", share=share, seed=0)
+
+
+def test_a_refused_split_names_the_rare_classes():
+    patients = {"a": {0, 1}, "b": {0, 2}, "c": {3}, "d": {3}}
+    with pytest.raises(SfdiError, match="Only one patient has necrosis or muscle"):
+        hold_out(patients, {0}, ["carcinoma", "necrosis", "muscle", "adipose"], share=0.25, seed=0)
+
+
+@given(st.integers(1, 200), st.floats(0, 1))
+def test_exact_intervals_agree_with_scipy(trials, share):
+    successes = round(share * trials)
+    assert exact_interval(successes, trials) == pytest.approx(tuple(binomtest(successes, trials).proportion_ci()))
+
+
+def test_fifteen_right_of_fifteen_is_not_certainty():
+    labels = np.tile([0, 1, 2], 15)
+    patient = np.repeat(np.arange(15), 3)
+    predictions = Predictions(labels, np.eye(3)[labels], np.full(45, 0.5), patient, patient.astype(str))
+    intervals = predictions.scores(("a", "b", "c"), MALIGNANT, seed=0)["intervals"]
+    assert intervals["sensitivity"] == pytest.approx([0.025 ** (1 / 15), 1])
+    assert intervals["malignant_auc"][0] < 0.8
+    assert intervals["balanced_error"][1] > 0.07
