@@ -1,8 +1,10 @@
-"""Simulated specimens and the virtual instrument."""
+"""Simulated specimens and the virtual instrument.
+
+The choices are listed here, so that the command line can offer them without importing NumPy.
+"""
 
 from typing import Literal
 
-# Here, so that the command line can list them without importing NumPy.
 Fault = Literal[
     "room-light",
     "motion",
@@ -16,3 +18,7 @@ Fault = Literal[
     "size",
     "truncated",
 ]
+Contrast = Literal["texture", "spectrum", "both", "overlapping"]
+BenignTissue = Literal["adipose", "connective", "fibrocystic", "fibroadenoma"]
+Backdrop = Literal["black", "gauze", "paper"]
+ForeignObject = Literal["ink", "suture", "clip", "label"]

@@ -1,4 +1,4 @@
-"""A simulated specimen: its outline, its tissues and their optical properties."""
+"""A simulated specimen: its tissues, their optical properties, and the truth about it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,130 +7,143 @@ import numpy as np
 from scipy import ndimage
 
 from sfdi_dist.optics.spectra import haemoglobin_absorption
-from sfdi_dist.simulation import textures
-from sfdi_dist.simulation.textures import Shape, clouds
+from sfdi_dist.simulation import Contrast, tissues
+from sfdi_dist.simulation.layout import Island, Layout
+from sfdi_dist.simulation.textures import clouds
+from sfdi_dist.simulation.tissues import MALIGNANT, TISSUES, Tissue, class_number
+
+LABEL_CLEARANCE_MM = 0.5
+_BLOODLESS_MUA = 0.003  # mm⁻¹
+# Limits that keep every pixel within the light model's range.
+_MUSP_RANGE = (0.3, 12)
+_ABSORPTION_RANGE = (0.001, 0.9)  # μa/μs′
+_GAMMA_RANGE = (1.1, 2.3)
+_HIGHEST_SATURATION = 0.98
+_UNLABELLED_BELOW = -0.6  # standard deviations of a smooth field, which leaves out about a quarter
 
 
 @dataclass(frozen=True)
-class Tissue:
-    amplitude: float  # a and b of μs′ = a·(λ/500 nm)^−b, from Jacques 2013, Phys. Med. Biol. 58 R37, Table 1
-    power: float
-    gamma: float  # the rest are plausible values of our own
-    blood_um: float
-    saturation: float
-    texture: textures.Texture
-    feature_mm: float
-    contrast: float  # spread of log μs′
+class Cover:
+    """All that the camera sees in place of tissue: a white backdrop, and objects on the specimen."""
 
-
-TISSUES = {
-    "adipose": Tissue(1.06, 0.520, 1.55, 12, 0.70, textures.lobules, 1.3, 0.14),
-    "connective": Tissue(2.72, 1.768, 1.79, 20, 0.62, textures.fibres, 0.4, 0.14),
-    "fibrocystic": Tissue(2.41, 1.618, 1.80, 21, 0.60, textures.cysts, 0.8, 0.14),
-    "fibroadenoma": Tissue(1.22, 1.448, 1.80, 20, 0.62, textures.whorls, 0.6, 0.12),
-    "carcinoma": Tissue(2.07, 1.487, 1.80, 21, 0.60, textures.nests, 0.35, 0.14),
-}
-MALIGNANT = "carcinoma"
-# Spread of the logs of (a, b, γ, blood, saturation, feature size, contrast).
-_PATIENT_SPREAD = np.array([0.17, 0.10, 0.04, 0.28, 0.12, 0.15, 0.20])
-_TISSUE_SPREAD = np.array([0.18, 0.16, 0.03, 0.18, 0.08, 0.10, 0.12])  # of one tissue in one patient
-_REGION_SPREAD = np.array([0.07, 0.04, 0.02, 0.12, 0.05, 0.08, 0.10])
+    mask: np.ndarray  # bool (y, x)
+    albedo: np.ndarray  # float32 (wavelength, y, x): the reflectance at fx = 0
+    spread_mm: np.ndarray  # float32 (y, x): how far light travels sideways in the material
 
 
 @dataclass(frozen=True)
 class Specimen:
+    """What is under the instrument. Classes and properties are the tissue's own, even beneath blood or an object."""
+
     classes: np.ndarray  # uint8 (y, x): 0 backdrop, k the k-th of TISSUES
     labels: np.ndarray  # the part of `classes` that is given for training
-    mua: np.ndarray  # float32 (wavelength, y, x), NaN on the backdrop
+    mua: np.ndarray  # float32 (wavelength, y, x) in mm⁻¹, NaN on the backdrop
     musp: np.ndarray
     gamma: np.ndarray
+    pixel_size_mm: float
+    islands: tuple[Island, ...] = ()
+    height_mm: np.ndarray | None = None  # float32 (y, x) above the backdrop; None if flat
+    blood_film_um: np.ndarray | None = None  # float32 (y, x): the film's thickness in µm
+    objects: np.ndarray | None = None  # uint8 (y, x): 0 none, k the k-th of `surroundings.OBJECTS`
+    cover: Cover | None = None
 
+    @property
+    def malignant(self) -> np.ndarray:
+        """The tumour's pixels, as bool (y, x)."""
+        return self.classes == class_number(MALIGNANT)
 
-def _blob(
-    rng: np.random.Generator, shape: Shape, centre: np.ndarray, radii: np.ndarray, roughness: float
-) -> np.ndarray:
-    y, x = (
-        (axis - middle) / radius
-        for axis, middle, radius in zip(np.indices(shape, np.float32), centre, radii, strict=True)
-    )
-    angles, orders = np.linspace(-np.pi, np.pi, 720), np.arange(2, 10)[:, None]
-    waves = rng.normal(0, roughness / orders) * np.cos(orders * angles + rng.uniform(0, 2 * np.pi, orders.shape))
-    return np.hypot(y, x) < np.interp(np.arctan2(y, x), angles, 1 + np.clip(waves.sum(axis=0), -0.3, 0.15))
+    def closest_margin_mm(self) -> float | None:
+        """The tissue between tumour and outline in the image's plane: 0 where they touch, None without a tumour."""
+        if not self.malignant.any():
+            return None
+        depth = ndimage.distance_transform_edt(self.classes > 0)[self.malignant].min()
+        if depth <= np.sqrt(2):  # a neighbour of the backdrop, if only by a corner
+            return 0.0
+        return float((depth - 1) * self.pixel_size_mm)
 
-
-def _layout(rng: np.random.Generator, shape: Shape, tumour: bool) -> tuple[np.ndarray, list[str]]:
-    """Numbered regions (0 is the backdrop), and the tissue of each."""
-    size, span = np.array(shape), min(shape)
-    inside = _blob(rng, shape, size / 2, 0.42 * size, 0.12)
-    benign = [name for name in TISSUES if name != MALIGNANT]
-    count = max(6, round(span / 80))
-    kinds = [*rng.permutation(benign), *rng.choice(benign, count - len(benign))]
-    seeds = size * (0.5 + 0.36 * np.sqrt(rng.uniform(0.15, 1, (count, 1))) * _directions(rng, count))
-    y, x = (axis + 0.025 * span * clouds(rng, shape, span / 8) for axis in np.indices(shape, np.float32))
-    regions = 1 + np.argmin([(y - row) ** 2 + (x - column) ** 2 for row, column in seeds.astype(np.float32)], axis=0)
-    if tumour:
-        centre = size * (0.5 + rng.uniform(0.05, 0.3) * _directions(rng, 1)[0])
-        regions[_blob(rng, shape, centre, span * rng.uniform(0.13, 0.2, 2), 0.22)] = count + 1
-    return regions * inside, [*kinds, MALIGNANT]
-
-
-def _directions(rng: np.random.Generator, count: int) -> np.ndarray:
-    angles = 2 * np.pi * (rng.random() + rng.permutation(count) / count)
-    return np.stack([np.sin(angles), np.cos(angles)], axis=1)
+    def pathology(self, view: str) -> str:
+        """`positive` if there is tumour on a surface, or at the outline of a slice. Otherwise `negative`."""
+        involved = self.closest_margin_mm() == 0 if view == "slice" else self.malignant.any()
+        return "positive" if involved else "negative"
 
 
 def make_specimen(
     rng: np.random.Generator,
-    shape: Shape,
+    layout: Layout,
     wavelengths_nm: Sequence[float],
-    pixel_size_mm: float,
     *,
-    tumour: bool = True,
+    contrast: Contrast = "texture",
     variation: float = 1,
 ) -> Specimen:
-    """One patient's specimen. `variation` scales how much patients and regions differ."""
-    regions, kinds = _layout(rng, shape, tumour)
-    patient = rng.normal(0, _PATIENT_SPREAD)
-    own = {name: patient + rng.normal(0, _TISSUE_SPREAD) for name in TISSUES}
-    fields = np.full((5, *shape), np.nan, np.float32)
-    for number, box in enumerate(ndimage.find_objects(regions), 1):
+    """One patient's flat, clean specimen.
+
+    Parameters
+    ----------
+    rng : draws the patient, the textures and the labels.
+    layout : where each tissue lies.
+    wavelengths_nm : those at which the properties are wanted.
+    contrast : how the classes differ from each other.
+    variation : scales how much patients and regions differ; at 0 each tissue has its typical values.
+    """
+    patient = rng.normal(0, tissues.PATIENT_SPREAD)
+    deviations = {name: patient + rng.normal(0, tissues.TISSUE_SPREAD) for name in TISSUES}
+
+    composition = np.full((5, *layout.regions.shape), np.nan, np.float32)
+    for number, box in enumerate(ndimage.find_objects(layout.regions), 1):
         if box is None:
             continue
-        mask, tissue = regions[box] == number, TISSUES[kinds[number - 1]]
-        typical = [
-            tissue.amplitude,
-            tissue.power,
-            tissue.gamma,
-            tissue.blood_um,
-            tissue.saturation,
-            tissue.feature_mm,
-            tissue.contrast,
-        ]
-        varied = typical * np.exp(variation * (own[kinds[number - 1]] + rng.normal(0, _REGION_SPREAD)))
-        amplitude, power, gamma, blood, saturation, feature_mm, contrast = varied
-        pattern = contrast * tissue.texture(rng, mask.shape, feature_mm / pixel_size_mm)[mask]
-        drift, pooling = (clouds(rng, mask.shape, length / pixel_size_mm)[mask] for length in (4, 2))
-        values = (
-            amplitude * np.exp(pattern + 0.06 * drift),
-            power,
-            gamma - 0.2 * pattern,
-            blood * np.exp(0.15 * pooling),
-            saturation,
-        )
-        for field, value in zip(fields, values, strict=True):
-            field[box][mask] = value
+        name = layout.tissues[number - 1]
+        deviation = deviations[name] + rng.normal(0, tissues.REGION_SPREAD)
+        tissue = tissues.typical_tissue(name, contrast).scaled(np.exp(variation * deviation))
+        mask = layout.regions[box] == number
+        for image, values in zip(composition, _fill_region(rng, tissue, mask, layout.pixel_size_mm), strict=True):
+            image[box][mask] = values
+    amplitude, power, gamma, blood_um, saturation = composition
 
-    amplitude, power, gamma, blood, saturation = fields
-    relative = np.array(wavelengths_nm, np.float32)[:, None, None] / 500
-    musp = np.clip(amplitude * relative**-power, 0.3, 12)
-    oxy, deoxy = haemoglobin_absorption(np.clip(wavelengths_nm, 450, 1000).tolist()).T.astype(np.float32)[
-        ..., None, None
-    ]
-    saturation = np.minimum(saturation, 0.98)
-    mua = np.clip(0.003 + blood * (saturation * oxy + (1 - saturation) * deoxy), 0.001 * musp, 0.9 * musp)
-    classes = np.array([0, *(list(TISSUES).index(kind) + 1 for kind in kinds)], np.uint8)[regions]
-    # Whoever draws regions stays clear of their borders, and leaves some tissue out.
-    clearance = 2 * round(0.5 / pixel_size_mm) + 1
-    interior = ndimage.minimum_filter(classes, clearance) == ndimage.maximum_filter(classes, clearance)
-    labels = classes * (interior & (clouds(rng, shape, min(shape) / 10) > -0.6))
-    return Specimen(classes, labels, mua, musp, np.broadcast_to(np.clip(gamma, 1.1, 2.3), musp.shape))
+    relative_wavelength = np.array(wavelengths_nm, np.float32)[:, None, None] / 500
+    musp = np.clip(amplitude * relative_wavelength**-power, *_MUSP_RANGE)
+    mua = _BLOODLESS_MUA + blood_um * blood_absorption(wavelengths_nm, np.minimum(saturation, _HIGHEST_SATURATION))
+    mua = np.clip(mua, _ABSORPTION_RANGE[0] * musp, _ABSORPTION_RANGE[1] * musp)
+    gamma = np.broadcast_to(np.clip(gamma, *_GAMMA_RANGE), musp.shape)
+
+    class_of_region = np.array([0, *map(class_number, layout.tissues)], np.uint8)
+    classes = class_of_region[layout.regions]
+    labels = _draw_labels(rng, classes, layout.pixel_size_mm)
+    return Specimen(classes, labels, mua, musp, gamma, layout.pixel_size_mm, tuple(layout.islands))
+
+
+def blood_absorption(wavelengths_nm: Sequence[float], saturation: np.ndarray | float) -> np.ndarray:
+    """μa in mm⁻¹ for each µM of haemoglobin, as (wavelength, y, x), at an oxygen `saturation` from 0 to 1.
+
+    Outside the table's 450 to 1000 nm, the value at its nearer end is used.
+    """
+    absorption = haemoglobin_absorption(np.clip(wavelengths_nm, 450, 1000).tolist()).astype(np.float32)
+    oxy = absorption[:, 0, None, None]
+    deoxy = absorption[:, 1, None, None]
+    return saturation * oxy + (1 - saturation) * deoxy
+
+
+def label_window(pixel_size_mm: float) -> int:
+    """The width in pixels of the square around a labelled pixel that holds nothing but its own tissue."""
+    return 2 * round(LABEL_CLEARANCE_MM / pixel_size_mm) + 1
+
+
+def _fill_region(
+    rng: np.random.Generator, tissue: Tissue, mask: np.ndarray, pixel_size_mm: float
+) -> tuple[np.ndarray | float, ...]:
+    """a, b, γ, blood and saturation at the pixels of `mask`."""
+    pattern = tissue.contrast * tissue.texture(rng, mask.shape, tissue.feature_mm / pixel_size_mm)[mask]
+    slow_drift = clouds(rng, mask.shape, 4 / pixel_size_mm)[mask]
+    blood_pooling = clouds(rng, mask.shape, 2 / pixel_size_mm)[mask]
+    amplitude = tissue.amplitude * np.exp(pattern + 0.06 * slow_drift)
+    gamma = tissue.gamma - 0.2 * pattern
+    blood_um = tissue.blood_um * np.exp(0.15 * blood_pooling)
+    return amplitude, tissue.power, gamma, blood_um, tissue.saturation
+
+
+def _draw_labels(rng: np.random.Generator, classes: np.ndarray, pixel_size_mm: float) -> np.ndarray:
+    """Whoever draws regions stays clear of their borders, and leaves some tissue out."""
+    window = label_window(pixel_size_mm)
+    interior = ndimage.minimum_filter(classes, window) == ndimage.maximum_filter(classes, window)
+    drawn = clouds(rng, classes.shape, min(classes.shape) / 10) > _UNLABELLED_BELOW
+    return np.where(interior & drawn, classes, 0)
