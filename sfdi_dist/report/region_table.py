@@ -1,6 +1,7 @@
 """labelled_regions.csv: the mean and spread of each property over each region that the user drew."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from sfdi_dist.mapping.binning import square_centres
 from sfdi_dist.mapping.mapper import SampleMaps
 from sfdi_dist.report.pages import csv_table
-from sfdi_dist.study.schema import Sample, Setup
+from sfdi_dist.study.labels import NamedRegion
 
 _COLUMNS = (
     "sample",
@@ -25,23 +26,83 @@ _COLUMNS = (
 )
 
 
-def _rows(labels: np.ndarray, maps: SampleMaps, setup: Setup, sample: Sample) -> Iterator[tuple[Any, ...]]:
-    from sfdi_dist.margins.statistics import connected_regions, mean_and_spread
+@dataclass(frozen=True)
+class _Region:
+    class_name: str | None
+    name: str
+    y: int  # the middle of its bounding box, in the scan's pixels
+    x: int
+    pixels: np.ndarray  # indices into a flattened property map, which may be binned
+
+
+def region_table(
+    sample_name: str,
+    maps: SampleMaps,
+    labels: np.ndarray,
+    class_names: Sequence[str],
+    named_regions: Sequence[NamedRegion],
+) -> bytes:
+    """A CSV file with a row for each region, property and wavelength. Flagged and unknown pixels are left out.
+
+    Parameters
+    ----------
+    sample_name
+        For the first column.
+    maps
+        The sample's maps.
+    labels
+        uint8 (y, x) at the scan's size. Each connected area of one label is a region, and gets a number.
+    class_names
+        The classes that the labels from 1 on stand for.
+    named_regions
+        Outlines that have a name and no class. They may overlap each other and the labels.
+    """
+    quality = maps["quality"]
+    regions = _labelled(labels, class_names, quality.bin)
+    regions += [_on_binned_grid(region, quality.values.shape[1:], quality.bin) for region in named_regions]
+    return csv_table(_COLUMNS, _rows(sample_name, maps, regions))
+
+
+def _labelled(labels: np.ndarray, class_names: Sequence[str], side: int) -> list[_Region]:
+    from sfdi_dist.margins.statistics import connected_regions  # scikit-image would slow a study without labels
+
+    pixels_by_region, described = connected_regions(square_centres(labels, side))
+    regions = []
+    for index, (label, y, x) in enumerate(described):
+        regions.append(_Region(class_names[label - 1], str(index + 1), side * y, side * x, pixels_by_region[index]))
+    return regions
+
+
+def _on_binned_grid(region: NamedRegion, binned_shape: tuple[int, ...], side: int) -> _Region:
+    """The region as the squares whose middle pixels lie in it."""
+    rows, columns = region.window
+    y, x = np.nonzero(region.inside)
+    y += rows.start
+    x += columns.start
+
+    is_middle = (y % side == side // 2) & (x % side == side // 2)
+    in_whole_square = (y // side < binned_shape[0]) & (x // side < binned_shape[1])
+    kept = is_middle & in_whole_square
+    pixels = np.ravel_multi_index((y[kept] // side, x[kept] // side), binned_shape)
+    return _Region(None, region.name, (rows.start + rows.stop) // 2, (columns.start + columns.stop) // 2, pixels)
+
+
+def _rows(sample_name: str, maps: SampleMaps, regions: Sequence[_Region]) -> Iterator[list[Any]]:
+    from sfdi_dist.margins.statistics import mean_and_spread
 
     quality = maps["quality"]
-    side = quality.bin
-    regions, described = connected_regions(square_centres(labels, side))
-    flags = dict(quality.planes())
-    flags[None] = np.bitwise_or.reduce(quality.values)
+    flags_by_wavelength = dict(quality.planes())
+    flags_by_wavelength[None] = np.bitwise_or.reduce(quality.values)  # for a map that is of all wavelengths at once
+    pixels_by_region = [region.pixels for region in regions]
+
     for named in maps.of_properties():
-        for nm, values in named.planes():
-            statistics = mean_and_spread(regions, len(described), values, flags[nm])
-            for number, ((label, y, x), (count, mean, spread)) in enumerate(zip(described, statistics, strict=True), 1):
-                place = sample.sample, setup.grouped_classes[label - 1], number, side * y, side * x
-                measured = (mean, spread) if count else (None, None)
-                yield *place, named.quantity.name, nm, named.quantity.unit, int(count), *measured
-
-
-def region_table(labels: np.ndarray, maps: SampleMaps, setup: Setup, sample: Sample) -> bytes:
-    """The table, as a CSV file."""
-    return csv_table(_COLUMNS, _rows(labels, maps, setup, sample))
+        quantity = named.quantity
+        for wavelength, values in named.planes():
+            if not quantity.binned:
+                values = square_centres(values, quality.bin)
+            statistics = mean_and_spread(pixels_by_region, len(regions), values, flags_by_wavelength[wavelength])
+            for region, (count, mean, spread) in zip(regions, statistics, strict=True):
+                where = [sample_name, region.class_name, region.name, region.y, region.x]
+                what = [quantity.name, wavelength, quantity.unit]
+                found = [int(count), mean, spread] if count else [0, None, None]
+                yield where + what + found

@@ -14,6 +14,7 @@ from sfdi_dist.report.sample import sample_page, sample_thumbnail
 from sfdi_dist.storage import files
 from sfdi_dist.storage.images import write_ome_photo, write_ome_tiff
 from sfdi_dist.storage.record import Outcome
+from sfdi_dist.study.labels import read_named_regions
 from sfdi_dist.study.schema import Sample, Setup, Study
 
 _DOCUMENTS = ("margins.json", "regions.geojson", "labelled_regions.csv", "overview.jpg", "report.html")
@@ -74,7 +75,9 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
     page = sample_page(maps, setup, mapper, summary | agreement, scan.warnings, thumbnail)
     documents = {"overview.jpg": thumbnail, "report.html": page}
     if scan.labels is not None:
-        documents["labelled_regions.csv"] = region_table(scan.labels, maps, setup, sample)
+        named_regions = read_named_regions(sample, scan.labels.shape)
+        table = region_table(sample.sample, maps, scan.labels, setup.grouped_classes, named_regions)
+        documents["labelled_regions.csv"] = table
 
     folder = f"{out}/samples/{sample.sample}"
     written = _write_maps(folder, maps, setup, card)
