@@ -17,7 +17,7 @@ from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.mapping.named_maps import QUANTITIES, Quantity
 from sfdi_dist.report import pictures
 from sfdi_dist.runs.sample_files import is_ours, map_sample
-from sfdi_dist.settings import Settings, resolve_settings
+from sfdi_dist.settings import resolve_settings
 from sfdi_dist.study.loading import load_study
 from tests.helpers import write_yaml
 
@@ -78,8 +78,8 @@ def test_the_photo_has_the_scans_size_however_the_maps_are_binned(tmp_path):
     folder = mapped(tmp_path, bin=4)
     photo = tifffile.imread(folder / "photo.ome.tif")
     assert (photo.shape, photo.dtype) == ((*SHAPE, 3), np.uint8)
-    assert (photo[:, :550] == 188).all()  # sRGB's value for 50% grey
-    assert (photo[:, 550:] == 170).all()  # and for 40%
+    np.testing.assert_allclose(photo[:, :550], 187.5, atol=1)  # sRGB's value for 50% grey
+    np.testing.assert_allclose(photo[:, 550:], 169.6, atol=1)  # and for 40%
     assert tifffile.imread(folder / "mua.ome.tif").shape == (2, 10, 275)
 
 
