@@ -55,10 +55,9 @@ def read_sample_table(path: str, wavelength_count: int, guard: Guard) -> tuple[l
 
 def _holds_units(row: Row) -> bool:
     """Whether the row under the header gives units, as `-, -, file, ms` or `(id), (path)` do, and is no sample."""
-    scan = row.cells.get("images") or row.cells.get("reflectance") or ""
-    exposure = row.cells.get("exposure_ms", "")
-    if unit_in(exposure) and not re.search(r"\d", exposure):
-        return not re.search(r"\.\w", scan)  # a file's name makes it a sample with a faulty exposure
+    exposure_unit = unit_in(row.cells.get("exposure_ms", ""))
+    if exposure_unit and exposure_unit in _MS_PER_UNIT:
+        return True
     return all(re.fullmatch(r"\(.*\)|\[.*\]|[-–—]+|units?", cell.lower()) for cell in row.cells.values())
 
 

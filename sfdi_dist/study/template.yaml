@@ -21,10 +21,12 @@ references:                                 # one for each day, if you have them
 # For training:
 # classes: [adipose, connective, carcinoma]
 # malignant: [carcinoma]
+# aliases: {Tumor: carcinoma}               # other names for classes, such as QuPath's
 # view: surface                             # of a lump, or a `slice` through it
 
-samples:                                    # or the name of a CSV or .xlsx table with these columns
+samples:                                    # or a CSV or .xlsx table with these columns, or a glob: inbox/*.tif
   - sample: first
     images: sample/*.tif
     # patient: P001
+    # specimen: P001-left                   # the lump, if several scans show its faces
     # labels: labels.png                    # 0 unlabelled, k the k-th class; or QuPath's GeoJSON; or use `masks`

@@ -1,6 +1,9 @@
 import errno
+import os
 import subprocess
 import sys
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -10,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfdi_dist import SfdiError
+from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files, lock
-from sfdi_dist.storage.images import write_ome_tiff
+from sfdi_dist.storage.images import write_ome_photo, write_ome_tiff
 from sfdi_dist.storage.record import RunRecord
 from sfdi_dist.storage.shards import read_row_group, write_shard
 
@@ -46,12 +50,16 @@ def test_s3_paths_have_no_dots_left_to_climb_with(parts):
     assert path.startswith("s3://bucket/") and not {".", ".."} & set(path.split("/"))
 
 
-def test_patches_survive_the_round_trip_even_from_a_moved_axis(folder, run):
+def test_patches_survive_the_round_trip_even_from_a_moved_axis(folder):
     patches, centres = (
         np.moveaxis(np.random.default_rng(0).random((5, 3, 31, 31), np.float32), 1, -1),
         np.arange(10).reshape(5, 2),
     )
-    given = {"sample": "007", "patient": "p", "provenance": RunRecord.read(str(run)).provenance}
+    given = {
+        "sample": "007",
+        "patient": "p",
+        "provenance": RunRecord.read(str(Path(__file__).with_name("format-1"))).provenance,
+    }
     write_shard(
         f"{folder}/a.parquet",
         [("x", patches[:2], centres[:2]), ("y", patches[2:], centres[2:])],
@@ -109,3 +117,44 @@ def test_a_file_and_a_folder_that_are_mixed_up_are_named(tmp_path):
         files.read_bytes(str(tmp_path))
     with pytest.raises(SfdiError, match="where a folder is needed"):
         files.write_bytes(f"{tmp_path}/file/a", b"")
+
+
+def test_a_file_or_a_folder_moves_and_replaces_what_was_there(folder):
+    for name in ("a [1]/x", "a [1]/deep/y", "a [1]0/kept", "aside/a/stale"):
+        files.write_bytes(f"{folder}/{name}", name.encode())
+    files.move(f"{folder}/a [1]", f"{folder}/aside/a")
+    files.move(f"{folder}/aside/a/x", f"{folder}/new/x")
+    assert files.children(folder) == ["a [1]0", "aside", "new"]
+    assert files.children(f"{folder}/aside/a") == ["deep"]
+    assert files.read_bytes(f"{folder}/new/x") == b"a [1]/x"
+    with pytest.raises(SfdiError, match="no such file or folder"):
+        files.move(f"{folder}/absent", f"{folder}/new")
+    assert files.exists(f"{folder}/new/x")
+
+
+def test_a_fingerprint_sees_what_a_repr_leaves_out():
+    @dataclass
+    class Quiet:
+        value: int = field(repr=False)
+
+    long = np.zeros(10_000)
+    changed = long.copy()
+    changed[5000] = 1
+    values = [long, changed, long.reshape(100, 100), long.astype(int), Quiet(1), Quiet(2), Settings(), Settings(seed=9)]
+    assert len({files.fingerprint(value) for value in values}) == len(values)
+    with pytest.raises(TypeError):
+        files.fingerprint(object())
+
+
+def test_a_fingerprint_is_the_same_in_every_process():
+    script = "from sfdi_dist.storage.files import fingerprint; print(fingerprint(set('abcdefgh'), {'b': 1, 'a': 2}))"
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "1"})
+    assert printed.decode().strip() == files.fingerprint(set("hgfedcba"), {"a": 2, "b": 1})
+
+
+def test_units_and_photos(tmp_path):
+    write_ome_tiff(f"{tmp_path}/a.ome.tif", np.zeros((4, 5), "f4"), channels=["a"], pixel_size_mm=None, unit="mm⁻¹")
+    assert '<M K="unit">mm⁻¹</M>' in tifffile.tiffcomment(tmp_path / "a.ome.tif")
+    rgb = np.arange(60, dtype=np.uint8).reshape(4, 5, 3)
+    write_ome_photo(f"{tmp_path}/b.ome.tif", rgb, pixel_size_mm=0.1)
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "b.ome.tif"), rgb)

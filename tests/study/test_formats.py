@@ -131,7 +131,7 @@ def test_one_scan_in_each_form_gives_the_same_maps(lab, form):
     scan = lab.scan({"images": f"s{ending}"}, {"images": f"r{ending}"}, **changes)
     mapper, setup = Mapper(Settings()), load_study(lab.study())
     np.testing.assert_array_equal(scan.cube, lab.clean.cube)
-    np.testing.assert_array_equal(mapper(scan, setup).properties.mua, mapper(lab.clean, setup).properties.mua)
+    np.testing.assert_array_equal(mapper.properties(scan, setup).mua, mapper.properties(lab.clean, setup).mua)
 
 
 @pytest.mark.parametrize("as_saved", [lambda frame: frame, rgb])
@@ -205,7 +205,7 @@ def test_crossed_polarisers_give_no_gamma_and_leave_out_the_fine_stripes(lab):
     rd = sfdi.reflectance(fx, mua=0.02, musp=1.5) * [1, 1, 0.1, 0.1]
     np.save(lab.folder / "cube.npy", np.broadcast_to(rd[:, None, None], (2, 4, 8, 9)))
     given = {"sample": {"images": None, "reflectance": "cube.npy"}, "frequencies_per_mm": fx, "polarisers": "crossed"}
-    maps = Mapper(Settings())(lab.scan(**given), load_study(lab.study(**given))).properties
+    maps = Mapper(Settings()).properties(lab.scan(**given), load_study(lab.study(**given)))
     assert maps.gamma is None
     np.testing.assert_allclose(maps.musp, 1.5, rtol=0.005)
 
