@@ -12,7 +12,6 @@ SHARD_FORMAT = 1  # the provenance in a shard's metadata
 MODEL_FORMAT = 2  # model.json
 MARGINS_FORMAT = 1  # margins.json
 EVALUATION_FORMAT = 1  # evaluation.json
-FORMAT_VERSION = 1
 
 Document = dict[str, Any]
 Migration = Callable[[Document], Document]

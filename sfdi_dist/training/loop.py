@@ -16,8 +16,6 @@ from sfdi_dist.models.steps import step_name_of
 from sfdi_dist.settings import Schedule
 from sfdi_dist.training.workers import WorkerGroup
 
-Team = WorkerGroup
-
 _CURVE_POINTS = 100
 _WARMUP_PARTS = 20  # the rate rises over one of so many equal parts of the schedule
 _FIRST_RATE = 0.1  # of the peak

@@ -14,7 +14,7 @@ from sfdi_dist.settings import PATCH, Settings
 from sfdi_dist.source_digest import source_digest
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Provenance
-from sfdi_dist.training.groups import Group, classes_by_patient, ingested, patch_labels  # noqa: F401
+from sfdi_dist.training.groups import Group, classes_by_patient, patch_labels  # noqa: F401
 
 VALIDATION_POOL_SHARE = 0.5  # of `training.pool_mb`, besides the training pool
 _BYTES_PER_VALUE = 4
@@ -48,7 +48,8 @@ class Plan:
         """Split the patients, and take the light model with which their patches were calibrated."""
         malignant = {provenance.classes.index(name) for name in provenance.malignant}
         patients = classes_by_patient(groups)
-        validation = hold_out(patients, malignant, share=settings.training.validation_share, seed=settings.seed)
+        share = settings.training.validation_share
+        validation = hold_out(patients, malignant, provenance.classes, share=share, seed=settings.seed)
         split = Split(training=sorted(patients.keys() - validation), validation=sorted(validation))
         return cls(provenance, settings.model_copy(update={"light_model": provenance.light_model}), groups, split)
 
@@ -96,9 +97,6 @@ class Plan:
             if step.name in names:
                 names.update(step.after, step.shown_with)
         return [step for step in self.steps if step.name in names]
-
-    def wanted(self) -> list[str]:  # noqa: D102
-        return [key for step in self.wanted_steps() for key in self.files_of(step)]
 
     def settings_of(self, step: TrainingStep) -> dict[str, Any]:
         """All the settings that a step can read, by their dotted names."""

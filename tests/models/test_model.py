@@ -84,7 +84,6 @@ def test_its_threshold_finds_tumour_and_spares_other_tissue_in_patients_it_never
     truth = np.stack([tifffile.imread(tmp_path / "truth" / sample.sample / "classes.tif") for sample in study.samples])
     is_tumour = truth == model.classes.index("carcinoma") + 1
     is_benign = (truth > 0) & ~is_tumour
-    print("UNSEEN", np.mean(risk[is_tumour] >= model.card.threshold), np.mean(risk[is_benign] < model.card.threshold))
     assert np.mean(risk[is_tumour] >= model.card.threshold) > 0.8
     assert np.mean(risk[is_benign] < model.card.threshold) > 0.6
 
