@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,12 @@ _TELLING_FREQUENCY = 0.2  # mm⁻¹; tissue blurs these stripes, and paper does 
 _GAUZE: dict[str, Any] = {"mua": 0.022, "musp": 1.5}  # mm⁻¹; a medium that looks like the dullest gauze
 _PAPER: dict[str, Any] = {"mua": 0.09, "musp": 2.5}  # mm⁻¹; one that looks like the dullest paper
 _BRIGHTER_THAN_TISSUE = 0.7  # R in blue and green light
-_COLOURLESS_FROM = 0.8  # reflectance at the darkest wavelength over that at the brightest
+_COLOURLESS_FROM = 0.8  # greyness: reflectance at the darkest wavelength over that at the brightest
 _LIKE_WHITE_FROM = 0.7  # of the white backdrop's usual reflectance
 _LEEWAY_ONCE_FOUND = 0.8  # parts of a sheet are out of focus
+_SAME_SHARPNESS_WITHIN = 0.12  # of the sheet's
+_DEEPEST_SHADE = 0.25  # of the sheet's usual reflectance
+_DEEPEST_STAIN = 0.4  # greyness; a stronger colour may be ink on the specimen
 _LEAST_WHITE_EDGE = 0.05  # of the frame's edge
 _WEAVE_MM = 1.5  # gauze is averaged over this distance
 
@@ -73,11 +77,10 @@ def black_backdrop(planar: np.ndarray, dark: np.ndarray, pixel_size_mm: float) -
 
     deviation = _DEVIATIONS_PER_MEDIAN * np.median(np.abs(examples - usual[:, None]), axis=1)
     tolerance = np.maximum(_BLACK_DEVIATIONS * deviation, _BLACK_VARIES_BY * usual + _BLACK_SLACK)
-    unlike = np.zeros_like(dark)
-    for image, level, allowed in zip(planar, usual, tolerance, strict=True):
-        unlike |= image < level - allowed
-        unlike |= image > level + allowed
-    ink = _without_thin_parts(unlike & dark, _odd_pixels(_THINNEST_INK_MM, pixel_size_mm))
+    brighter = (planar > (usual + tolerance)[:, None, None]).any(axis=0)
+    # Blood on the backdrop darkens it too, but not in red.
+    darker = (planar < (usual - tolerance)[:, None, None]).all(axis=0)
+    ink = _without_thin_parts(dark & (brighter | darker), _odd_pixels(_THINNEST_INK_MM, pixel_size_mm))
     return dark & ~ink
 
 
@@ -94,45 +97,83 @@ def _without_thin_parts(mask: np.ndarray, side: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Look:
-    """What tells white things from tissue. The three arrays have one shape."""
+    """What tells white things from tissue. Each array is (y, x)."""
 
     darkest: np.ndarray  # R at the lowest frequency and the darkest wavelength
     brightest: np.ndarray  # the same at the brightest wavelength
-    stripes: np.ndarray  # R at the telling frequency, and the wavelength at which that is least
+    red: np.ndarray  # the same at the longest wavelength, where blood hardly shows
+    red_stripes: np.ndarray  # R at the telling frequency and the longest wavelength
 
     @classmethod
-    def of(cls, planar: np.ndarray, striped: np.ndarray) -> "_Look":
+    def of(cls, planar: np.ndarray, striped: np.ndarray, wavelengths_nm: Sequence[float]) -> "_Look":
         """From reflectance (wavelength, y, x) at the two frequencies. An unmeasured pixel looks black."""
-        return cls(
-            darkest=np.nan_to_num(planar.min(axis=0), posinf=0, neginf=0),
-            brightest=np.nan_to_num(planar.max(axis=0), posinf=0, neginf=0),
-            stripes=np.nan_to_num(striped.min(axis=0), posinf=0, neginf=0),
-        )
+        longest = np.argmax(wavelengths_nm)
+        images = [planar.min(axis=0), planar.max(axis=0), planar[longest], striped[longest]]
+        return cls(*(np.where(np.isfinite(image), image, 0) for image in images))
 
     def averaged(self, side: int) -> "_Look":
         """Averaged over squares of this many pixels."""
-        return _Look(
-            darkest=ndimage.uniform_filter(self.darkest, side),
-            brightest=ndimage.uniform_filter(self.brightest, side),
-            stripes=ndimage.uniform_filter(self.stripes, side),
-        )
+        images = [self.darkest, self.brightest, self.red, self.red_stripes]
+        return _Look(*(ndimage.uniform_filter(image, side) for image in images))
 
-    def is_white(self, wavelengths_nm: Sequence[float], frequencies: Sequence[float], leeway: float = 1) -> np.ndarray:
-        """Where it is bright, colourless and scatters strongly, as tissue does not.
+    @cached_property
+    def sharpness(self) -> np.ndarray:
+        """The share of the stripes' contrast that comes back in red. Shade does not change it."""
+        return self.red_stripes / np.maximum(self.red, _BLACK_SLACK)
 
-        `frequencies` are the lowest and the telling one. A `leeway` under 1 lets paper blur the stripes more.
-        """
-        paper_planar, paper_stripes = reflectance(frequencies, **_PAPER)
-        white = self.darkest >= paper_planar
-        white &= self.stripes / paper_stripes >= leeway * self.darkest / paper_planar
-        if max(wavelengths_nm) < _RED_FROM_NM:
-            # In blue and green, tissue blurs stripes as little as paper does, but is never as bright.
-            white &= self.darkest >= _BRIGHTER_THAN_TISSUE
-        elif any(low <= nm <= high for nm in wavelengths_nm for low, high in _BLOOD_BANDS_NM):
-            # Gauze blurs stripes as pale tissue does. Only its lack of blood's colour tells them apart.
-            gauze_planar, gauze_stripes = reflectance(frequencies, **_GAUZE)
-            white |= (self.darkest >= gauze_planar) & (self.stripes >= gauze_stripes)
-        return white & (self.darkest >= _COLOURLESS_FROM * self.brightest)
+    @cached_property
+    def greyness(self) -> np.ndarray:
+        """1 where there is no colour, and near 0 for a strong one."""
+        return self.darkest / np.maximum(self.brightest, _BLACK_SLACK)
+
+
+def _shows_blood(wavelengths_nm: Sequence[float]) -> bool:
+    """Whether tissue looks coloured: blood absorbs one of the wavelengths strongly, and another is red."""
+    absorbed = any(low <= nm <= high for nm in wavelengths_nm for low, high in _BLOOD_BANDS_NM)
+    return absorbed and max(wavelengths_nm) >= _RED_FROM_NM
+
+
+def _is_paper_in_red(look: _Look, frequencies: Sequence[float], leeway: float = 1) -> np.ndarray:
+    """Where it is bright and yet keeps stripes sharp. A `leeway` under 1 lets it blur them more."""
+    planar, stripes = reflectance(frequencies, **_PAPER)
+    return (look.red >= planar) & (look.sharpness >= leeway * stripes / planar)
+
+
+def _is_white(
+    look: _Look, wavelengths_nm: Sequence[float], frequencies: Sequence[float], leeway: float = 1
+) -> np.ndarray:
+    """Where it is paper or gauze, and cannot be tissue. `frequencies` are the lowest and the telling one."""
+    white = _is_paper_in_red(look, frequencies, leeway)
+    if max(wavelengths_nm) < _RED_FROM_NM:
+        # In blue and green, tissue blurs stripes as little as paper does, but is never as bright.
+        white &= look.darkest >= _BRIGHTER_THAN_TISSUE
+    if _shows_blood(wavelengths_nm):
+        # Gauze blurs stripes as pale tissue does. Only its lack of blood's colour tells them apart.
+        planar, stripes = reflectance(frequencies, **_GAUZE)
+        white |= (look.darkest >= planar) & (look.red_stripes >= stripes)
+    return white & (look.greyness >= _COLOURLESS_FROM)
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    """The usual look of a white backdrop that has been found, and the instrument that saw it."""
+
+    red: float
+    sharpness: float
+    wavelengths_nm: Sequence[float]
+    frequencies: Sequence[float]
+
+    def matches(self, look: _Look) -> np.ndarray:
+        """Where it is this sheet: clean, or if tissue would show its colour, in shade or lightly stained."""
+        clean = _is_white(look, self.wavelengths_nm, self.frequencies, _LEEWAY_ONCE_FOUND)
+        clean &= look.red >= _LIKE_WHITE_FROM * self.red
+        clean &= look.sharpness >= _LIKE_WHITE_FROM * self.sharpness
+        if not _shows_blood(self.wavelengths_nm):
+            return clean
+        same_material = np.abs(look.sharpness - self.sharpness) <= _SAME_SHARPNESS_WITHIN * self.sharpness
+        shaded = (look.red >= _DEEPEST_SHADE * self.red) & (look.greyness >= _COLOURLESS_FROM)
+        stained = _is_paper_in_red(look, self.frequencies) & (look.greyness >= _DEEPEST_STAIN)
+        return clean | (same_material & (shaded | stained))
 
 
 def white_backdrop(
@@ -168,24 +209,19 @@ def white_backdrop(
     frequencies = [frequencies_per_mm[lowest], frequencies_per_mm[telling]]
 
     sampled = cube[..., ::_STEP, ::_STEP]
-    coarse = _Look.of(sampled[:, lowest], sampled[:, telling]).averaged(3)
-    white = coarse.is_white(wavelengths_nm, frequencies)
+    coarse = _Look.of(sampled[:, lowest], sampled[:, telling], wavelengths_nm).averaged(3)
+    white = _is_white(coarse, wavelengths_nm, frequencies)
     if not _lies_under_the_specimen(white, dark[::_STEP, ::_STEP]):
         return None
-    least_planar = _LIKE_WHITE_FROM * np.median(coarse.darkest[white])
-    least_stripes = _LIKE_WHITE_FROM * np.median(coarse.stripes[white])
-
-    def is_like_it(look: _Look) -> np.ndarray:
-        as_bright = (look.darkest >= least_planar) & (look.stripes >= least_stripes)
-        return as_bright & look.is_white(wavelengths_nm, frequencies, _LEEWAY_ONCE_FOUND)
+    sheet = _Sheet(np.median(coarse.red[white]), np.median(coarse.sharpness[white]), wavelengths_nm, frequencies)
 
     weave = _odd_pixels(_WEAVE_MM, pixel_size_mm)
-    look = _Look.of(cube[:, lowest], cube[:, telling])
-    plainly = is_like_it(look.averaged(weave))
+    look = _Look.of(cube[:, lowest], cube[:, telling], wavelengths_nm)
+    plainly = sheet.matches(look.averaged(weave))
     # Averaging blurs the specimen's edge, so near it each pixel speaks for itself.
     well_inside = ndimage.minimum_filter(plainly, weave)
-    near = ndimage.maximum_filter(plainly, weave)
-    return well_inside | (near & is_like_it(look))
+    near = ndimage.maximum_filter(plainly, 2 * weave + 1)
+    return well_inside | (near & sheet.matches(look))
 
 
 def _lies_under_the_specimen(white: np.ndarray, dark: np.ndarray) -> bool:

@@ -8,6 +8,7 @@ import sfdi_dist as sfdi
 from sfdi_dist.margins.outline import find_specimen
 from sfdi_dist.margins.regions import measure_margins
 from sfdi_dist.optics.quality import Quality
+from sfdi_dist.simulation.cohort import Cohort
 from tests.helpers import SHARED, needs_shared
 
 Y, X = np.indices((200, 240))
@@ -98,6 +99,28 @@ def test_a_white_sheet_on_a_black_table(sheet):
     cube = ndimage.gaussian_filter(scene((EVERYWHERE, BLACK), (sheet, PAPER)), (0, 0, 1, 1))
     cube[..., SPECIMEN] = TISSUE[..., None]
     assert_is(found(cube), SPECIMEN)
+
+
+@pytest.mark.parametrize("backdrop", ["black", "paper", "gauze"])
+@pytest.mark.parametrize(
+    "condition",
+    [{}, {"objects": ("ink",) * 8 + ("clip",)}, {"blood_film_um": 15}, {"dome_mm": 8, "spread": True}],
+    ids=["clean", "inked", "bloody", "domed"],
+)
+def test_simulated_specimens_as_they_arrive(backdrop, condition):
+    cohort = Cohort(shape=(160, 160), seed=5, backdrop=backdrop, **condition)
+    case, instrument = cohort.case(0), cohort.instrument
+    truth = case.specimen.classes > 0
+    specimen = find_specimen(
+        cohort.reflectance(case),
+        np.zeros(truth.shape, np.uint8),
+        wavelengths_nm=instrument.wavelengths_nm,
+        frequencies_per_mm=instrument.frequencies_per_mm,
+        pixel_size_mm=instrument.pixel_size_mm,
+    )
+    assert np.mean(~specimen[truth]) < 0.002
+    deep_stains_on_white = "blood_film_um" in condition and backdrop != "black"
+    assert np.count_nonzero(specimen & ~truth) < (0.1 if deep_stains_on_white else 0.02) * truth.sum()
 
 
 def snapshot(name):
