@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sfdi_dist.optics.fringes import ALONG_X, ALONG_Y, TINY, Fringes, phasors_of, sample_lines
 from sfdi_dist.optics.light import reflectance
+from sfdi_dist.study.patterns import axes_in_names
 from sfdi_dist.study.schema import Reference, Sample, Setup
 
 Order = tuple[str, ...]  # names of axes, the slowest first
@@ -34,7 +35,7 @@ _SAMPLED_SIDE = 32  # pixels along each side of a cube
 
 def with_axes_of(scan: Sample | Reference, setup: Setup) -> Setup:
     """The setup with which to read a scan: its own `axes` replace the study's."""
-    if getattr(scan, "axes", None) is None:
+    if scan.axes is None:
         return setup
     return setup.model_copy(update={"axes": scan.axes})
 
@@ -46,7 +47,7 @@ def reference_order_faults(frames: np.ndarray, setup: Setup, reference: Referenc
     if order is None:
         return []
     where = "in the study file, or under this reference if its samples were saved otherwise"
-    if getattr(reference, "axes", None):
+    if reference.axes:
         where = "under this reference"
     remedy = _remedy(reference.images, with_axes_of(reference, setup), declared, order, where)
     return [f"its fringes show frames in another order than declared: they run {', '.join(order)}. {remedy}"]
@@ -73,7 +74,7 @@ def cube_order_faults(cube: np.ndarray, setup: Setup, sample: Sample) -> list[st
     for order, other in _other_readings(table, declared, ("wavelength", "frequency")):
         if _is_more_like_a_medium(other, table, setup):
             where = "in the study file, or under this sample if the others were saved otherwise"
-            if getattr(sample, "axes", None):
+            if sample.axes:
                 where = "under this sample"
             remedy = _remedy(source, with_axes_of(sample, setup), declared, order, where)
             return [
@@ -90,8 +91,7 @@ def cube_order_faults(cube: np.ndarray, setup: Setup, sample: Sample) -> list[st
 
 def _in_file_names(source: str, setup: Setup) -> Order:
     """The axes that a pattern of file names fixes, whatever `axes` says."""
-    named = [axis for axis, count in setup.counts.items() if count > 1 and f"{{{axis}}}" in source]
-    return tuple(sorted(named, key=lambda axis: source.index(f"{{{axis}}}")))
+    return tuple(axis for axis in axes_in_names(source) if setup.counts[axis] > 1)
 
 
 def _declared_order(source: str, setup: Setup, *, raw: bool) -> Order:

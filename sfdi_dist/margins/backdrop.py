@@ -15,8 +15,8 @@ _STEP = 4  # pixels between the samples from which a backdrop's usual look is le
 _SURROUNDS_FROM = 0.8  # the share of an edge that a backdrop holds when it lies all round the specimen
 
 _BLACK_BELOW = 0.05  # R; tissue is seldom darker at its brightest wavelength
-_BLACK_VARIES_BY = 0.25  # of its reflectance, however even it is at the frame's edge
-_BLACK_SLACK = 0.003  # R; smaller differences mean nothing
+_BLACK_VARIES_BY = 0.15  # of its reflectance, however even it is at the frame's edge
+_BLACK_SLACK = 0.002  # R; smaller differences mean nothing
 _BLACK_DEVIATIONS = 4  # standard deviations within which a pixel is like the backdrop
 _DEVIATIONS_PER_MEDIAN = 1.4826  # a normal distribution's, per median absolute deviation
 _THINNEST_INK_MM = 0.5  # a thinner dark rim is the blur of the specimen's own edge

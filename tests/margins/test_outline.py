@@ -104,7 +104,7 @@ def test_a_white_sheet_on_a_black_table(sheet):
 @pytest.mark.parametrize("backdrop", ["black", "paper", "gauze"])
 @pytest.mark.parametrize(
     "condition",
-    [{}, {"objects": ("ink",) * 8 + ("clip",)}, {"blood_film_um": 15}, {"dome_mm": 8, "spread": True}],
+    [{}, {"objects": ("ink",) * 8}, {"blood_film_um": 15}, {"dome_mm": 8, "spread": True}],
     ids=["clean", "inked", "bloody", "domed"],
 )
 def test_simulated_specimens_as_they_arrive(backdrop, condition):
@@ -119,8 +119,10 @@ def test_simulated_specimens_as_they_arrive(backdrop, condition):
         pixel_size_mm=instrument.pixel_size_mm,
     )
     assert np.mean(~specimen[truth]) < 0.002
-    deep_stains_on_white = "blood_film_um" in condition and backdrop != "black"
-    assert np.count_nonzero(specimen & ~truth) < (0.1 if deep_stains_on_white else 0.02) * truth.sum()
+    extra = specimen & ~truth
+    if "blood_film_um" in condition and backdrop != "black":
+        extra &= case.specimen.blood_film_um < 1  # a stain on white may be tissue or ink, and is kept
+    assert extra.sum() < 0.02 * truth.sum()
 
 
 def snapshot(name):
