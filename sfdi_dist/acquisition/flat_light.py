@@ -9,8 +9,9 @@ import numpy as np
 from sfdi_dist.acquisition.checks import ROOM_LIGHT, channel_name
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.fringes import ALONG_X, phasors_of, sample_lines
+from sfdi_dist.study.paths import list_files
 from sfdi_dist.study.schema import Setup
-from sfdi_dist.study.stacks import list_files, read_frames
+from sfdi_dist.study.stacks import read_frames
 
 _FLAT_BELOW = 0.05  # amplitude over mean level
 _TOLERATED_TURN = 0.1  # radians between the sample's phasor and the reference's

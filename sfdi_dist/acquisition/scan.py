@@ -93,7 +93,7 @@ def finish_scan(measurement: Measurement, setup: Setup, sample: Sample) -> Scan:
     tissue = None
     if sample.tissue:
         with _noting_errors(problems):
-            tissue = read_mask(sample.tissue, shape)
+            tissue = read_mask(sample.tissue, shape, setup.masks_marked_by)
     if sample.height and setup.pixel_size_mm:
         with _noting_errors(problems):
             _correct_tilt(cube, quality, read_image(sample.height, shape), setup.pixel_size_mm)

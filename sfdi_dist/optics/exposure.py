@@ -52,7 +52,7 @@ def saturated(frames: np.ndarray, level: float | None) -> np.ndarray:
     frames
         Counts as (wavelength, frequency, phase, y, x).
     level
-        The count at which the camera clips. If it is None, the frames must show it: their top count is a camera's full
+        The count at which the camera clips. If it is None or is never reached, the frames must show it: their top count is a camera's full
         scale, or pixels pile up at it.
 
     Returns
@@ -64,10 +64,10 @@ def saturated(frames: np.ndarray, level: float | None) -> np.ndarray:
     peaks = np.zeros((wavelengths, height, width), frames.dtype)
     flat_frames = frames.reshape(wavelengths, frequencies * phases, height * width)
     in_parallel(_raise_peaks, height * width, flat_frames, peaks.reshape(wavelengths, height * width))
-    if level is not None:
+    tops = peaks.max(axis=(1, 2))
+    if level is not None and tops.max() >= level:
         return peaks >= level
 
-    tops = peaks.max(axis=(1, 2))
     clipping_levels = {tops.max()} if tops.max() in _FULL_SCALES else set()
     for top, its_frames, its_peaks in zip(tops, frames, peaks, strict=True):
         if top not in clipping_levels and _piles_up(top, its_frames, its_peaks):

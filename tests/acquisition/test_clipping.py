@@ -21,6 +21,11 @@ def test_clipping_is_found_at_any_level_and_for_each_wavelength(lab, share, divi
     assert np.isnan(scan.cube[:, 0][clipped]).all()
 
 
+def test_a_stated_level_that_is_too_high_hides_nothing(lab):
+    frames = np.minimum(lab.frames, 30000)
+    np.testing.assert_array_equal(saturated(frames, 65520), frames.max(axis=(1, 2)) == 30000)
+
+
 def test_a_clipped_reference_is_found_too(lab):
     level = int(np.quantile(lab.phantom.max(axis=(1, 2)), 0.99))
     lab.save("phantom.tif", np.minimum(lab.phantom, level))
