@@ -46,5 +46,5 @@ def canonical_form(value: Any) -> Any:
 def _array_form(array: np.ndarray) -> Any:
     if array.dtype.hasobject or np.ma.isMaskedArray(array):  # their bytes are addresses, or lack the mask
         return canonical_form(array.tolist())
-    digest = hashlib.sha256(np.ascontiguousarray(array).view(np.uint8)).hexdigest()
+    digest = hashlib.sha256(array.tobytes()).hexdigest()
     return [str(array.dtype), array.shape, digest]

@@ -39,7 +39,7 @@ def read_sample_table(path: str, wavelength_count: int, guard: Guard) -> tuple[l
     if not table.rows:
         return [], [f"{path} lists no samples. Add a row for each under the header."]
     samples = []
-    problems = []
+    problems = _thousands_separators(table)
     for row in table.rows:
         # Outside the `try`, as the guard's refusal is no fault of the table.
         fields = with_resolved_paths(row.cells, SAMPLE_PATHS, path, guard)
@@ -59,6 +59,19 @@ def _holds_units(row: Row) -> bool:
     if exposure_unit and exposure_unit in _MS_PER_UNIT:
         return True
     return all(re.fullmatch(r"\(.*\)|\[.*\]|[-–—]+|units?", cell.lower()) for cell in row.cells.values())
+
+
+def _thousands_separators(table: Table) -> list[str]:
+    """Exposures that may be thousands: 1.500 beside decimal commas, or 1 500 with a spreadsheet's no-break space."""
+    exposures = {row.line: row.cells.get("exposure_ms", "") for row in table.rows}
+    separators = "\u00a0\u2009\u202f"
+    if any(re.fullmatch(r"\d+,\d+", text) for text in exposures.values()):
+        separators += "."
+    problems = []
+    for line, text in exposures.items():
+        if re.fullmatch(rf"[1-9]\d{{0,2}}[{separators}]\d{{3}}", text):
+            problems.append(f"{table.path}, line {line}: exposure_ms is {text!r}. Leave out the thousands separator.")
+    return problems
 
 
 def _parsed(cells: dict[str, str], row: Row, table: Table, wavelength_count: int) -> dict[str, Any]:

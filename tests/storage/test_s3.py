@@ -13,6 +13,7 @@ from sfdi_dist.errors import SfdiError
 from sfdi_dist.storage import files, lock
 from sfdi_dist.storage.record import RunRecord
 from sfdi_dist.storage.shards import read_row_group, write_shard
+from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.readers import read_array
 
 pytestmark = pytest.mark.usefixtures("moto")
@@ -86,7 +87,6 @@ def test_globs_match_as_on_a_disk(tmp_path, pattern):
 
 
 def test_samples_from_a_glob_of_folders(lab):
-    from sfdi_dist.study.loading import load_study
 
     for name in ("a/im1.tif", "b/im1.tif", ".hidden/im1.tif", "notes.txt"):
         files.write_bytes(f"s3://lab/inbox/{name}", b"x")

@@ -11,6 +11,7 @@ from PIL import Image
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.study.inputs import input_fingerprint
 from sfdi_dist.study.loading import load_study
+from sfdi_dist.study.names import name_key
 
 COMPOSED = "Müller 3"
 DECOMPOSED = unicodedata.normalize("NFD", COMPOSED)
@@ -70,7 +71,6 @@ def test_classes_that_differ_in_case_stay_apart(lab):
 
 @given(st.text("aAüÜéµ ", max_size=8), st.sampled_from(["NFC", "NFD", "NFKC", "NFKD"]))
 def test_a_names_key_ignores_case_spaces_and_form(name, form):
-    from sfdi_dist.study.names import name_key
 
     respelt = unicodedata.normalize(form, name.upper()).replace(" ", "\u00a0") + " "
     assert name_key(respelt) == name_key(name)

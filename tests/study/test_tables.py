@@ -168,3 +168,11 @@ def test_a_workbook_with_two_phantoms_is_refused(tmp_path):
     book.save(tmp_path / "p.xlsx")
     with pytest.raises(SfdiError, match=r"p\.xlsx: several sheets"):
         read_phantom(str(tmp_path / "p.xlsx"), (650,))
+
+
+@pytest.mark.parametrize("thousands", ["1.500", "1\u00a0500"])
+def test_thousands_beside_decimal_commas_are_refused(lab, thousands):
+    text = f"sample;images;exposure_ms\na;a.tif;12,5\nb;b.tif;{thousands}\n"
+    (lab.folder / "samples.csv").write_text(text, encoding="utf-8")
+    with pytest.raises(UsageError, match=r"line 3: .*Leave out the thousands separator"):
+        load_study(lab.study(reference={"exposure_ms": 1}, samples="samples.csv"))
