@@ -1,25 +1,25 @@
 """A cohort of simulated patients: their specimens, their scans and the truth about them."""
 
-import json
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from io import BytesIO
+from typing import Any, get_args
 
 import numpy as np
-import tifffile
-import yaml
 
+from sfdi_dist.errors import UsageError
 from sfdi_dist.optics.demodulation import demodulate
-from sfdi_dist.simulation import Backdrop, BenignTissue, Contrast, Fault, ForeignObject, surroundings
-from sfdi_dist.simulation.instrument import NOMINAL_EXPOSURE_MS, VirtualInstrument, as_saved
-from sfdi_dist.simulation.layout import draw_layout
-from sfdi_dist.simulation.specimen import Specimen, make_specimen
-from sfdi_dist.simulation.tissues import MALIGNANT, TISSUES
-from sfdi_dist.storage import files
+from sfdi_dist.simulation import Backdrop, BenignTissue, Contrast, Fault, ForeignObject, study_files, surroundings
+from sfdi_dist.simulation.flaws import Flaws
+from sfdi_dist.simulation.instrument import NOMINAL_EXPOSURE_MS, VirtualInstrument
+from sfdi_dist.simulation.layout import Layout, draw_layout, pathology
+from sfdi_dist.simulation.specimen import Specimen, make_slab, make_specimen
 
 WRITES = ("study.yaml", "samples.csv", "phantom.tif", "phantom.csv", "scans", "labels", "truth")
+_HIGHEST_DOME_MM = 30
+_THICKEST_FILM_UM = 1000
+_MOST_ISLANDS = 100
+_MISSTATED_EXPOSURE = 3  # the `exposure` fault states one that is this many times too short
 
 
 class _Stream(IntEnum):
@@ -36,6 +36,9 @@ class _Stream(IntEnum):
     BLOOD = 8
     BACKDROP = 9
     OBJECTS = 10
+    RAISED = 11
+    PHANTOM_PROFILE = 12
+    PHANTOM_SAMPLE = 13
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,9 @@ class Cohort:
     dome_mm : the height of each specimen's top above its rim.
     objects : what lies on each specimen. Name a kind twice for two of it.
     prevalence : the chance that a specimen has the backdrop, the film, the dome or an object, drawn for each.
+    flaws : spoil every patient's scan, and no phantom's.
+    raised_mm : the heights at which the reference phantom is also scanned.
+    phantom_samples : (μa, μs′ at 500 nm) of flat phantoms that join the study as samples with `expected` tables.
     """
 
     patients: int = 32
@@ -92,6 +98,23 @@ class Cohort:
     dome_mm: float = 0
     objects: tuple[ForeignObject, ...] = ()
     prevalence: float = 1
+    flaws: Flaws = field(default_factory=Flaws)
+    raised_mm: tuple[float, ...] = ()
+    phantom_samples: tuple[tuple[float, float], ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_choice("contrast", self.contrast, Contrast)
+        _check_choice("backdrop", self.backdrop, Backdrop)
+        if self.without is not None:
+            _check_choice("without", self.without, BenignTissue)
+        for kind in self.objects:
+            _check_choice("objects", kind, ForeignObject)
+        _check_range("islands", self.islands, _MOST_ISLANDS)
+        _check_range("blood_film_um", self.blood_film_um, _THICKEST_FILM_UM)
+        _check_range("dome_mm", self.dome_mm, _HIGHEST_DOME_MM)
+        _check_range("prevalence", self.prevalence, 1)
+        for diameter_mm in self.foci_mm:
+            _check_range("foci_mm", diameter_mm, min(self.shape) * self.instrument.pixel_size_mm / 2)
 
     def name(self, index: int) -> str:
         """The sample's name in the study. Here and below, `index` counts patients from 0."""
@@ -106,17 +129,39 @@ class Cohort:
 
     def specimen(self, index: int) -> Specimen:
         """The patient's specimen, as it lies under the instrument."""
-        return self._as_it_arrives(index, self._clean_specimen(index))
+        rng = self._rng(_Stream.SPECIMEN, index)
+        layout = self._layout(rng, index)
+        wavelengths_nm = self.instrument.wavelengths_nm
+        clean = make_specimen(rng, layout, wavelengths_nm, contrast=self.contrast, variation=self.variation)
+        return self._as_it_arrives(index, clean)
 
     def frames(self, index: int, specimen: Specimen) -> np.ndarray:
-        """The scan of `specimen`, as uint16 (wavelength, frequency, phase, y, x)."""
+        """The scan of `specimen`, as uint16 (wavelength, frequency, phase, y, x); see `VirtualInstrument`."""
         rng = self._rng(_Stream.SCAN, index)
-        return self.instrument.scan(rng, specimen, self.exposure_ms(index), self._fault_of(index), self.spread)
+        flaws = self.flaws.with_fault(self._fault_of(index))
+        return self.instrument.scan(rng, specimen, self.exposure_ms(index), flaws=flaws, spread=self.spread)
 
-    def phantom_frames(self) -> np.ndarray:
-        """The scan of the reference phantom, at the nominal exposure, shaped as `frames` are."""
-        rng = np.random.default_rng([self.seed, _Stream.PHANTOM])
-        return self.instrument.scan_phantom(rng, self.shape, self._fault_of(None))
+    def profile_frames(self, index: int, specimen: Specimen) -> np.ndarray:
+        """Stripes that shift with the specimen's height, at the last wavelength, as uint16 (phase, y, x)."""
+        rng = self._rng(_Stream.SCAN, index)  # the scan's own stream puts the glare in the same places
+        axis = self.instrument.geometry.offset_axis
+        frames = self.instrument.profiler().scan(rng, specimen, self.exposure_ms(index), spread=self.spread, axis=axis)
+        return frames[-1, 0]
+
+    def phantom_frames(self, height_mm: float = 0) -> np.ndarray:
+        """The scan of the reference phantom, with its top at `height_mm`, shaped as `frames` are."""
+        if height_mm == 0:
+            rng = np.random.default_rng([self.seed, _Stream.PHANTOM])
+        else:
+            rng = self._rng(_Stream.RAISED, _height_key(height_mm))
+        flaws = Flaws().with_fault(self._fault_of(None))
+        return self.instrument.scan_phantom(rng, self.shape, height_mm=height_mm, flaws=flaws)
+
+    def phantom_profile_frames(self, height_mm: float = 0) -> np.ndarray:
+        """As `profile_frames`, of the reference phantom with its top at `height_mm`."""
+        rng = self._rng(_Stream.PHANTOM_PROFILE, _height_key(height_mm))
+        axis = self.instrument.geometry.offset_axis
+        return self.instrument.profiler().scan_phantom(rng, self.shape, height_mm=height_mm, axis=axis)[-1, 0]
 
     def case(self, index: int) -> Case:
         """The patient's specimen, truth and frames, without writing a file."""
@@ -125,15 +170,42 @@ class Cohort:
         return Case(self.name(index), specimen, specimen.pathology(self.view), frames, self.exposure_ms(index))
 
     def reflectance(self, case: Case) -> np.ndarray:
-        """A phase-stepped scan calibrated against the phantom, as float32 (wavelength, frequency, y, x).
+        """A plain, phase-stepped scan calibrated against the phantom, as float32 (wavelength, frequency, y, x).
 
         Unlike a scan that is read from a study, it is neither checked nor flagged, so glare stays in it.
         """
         return demodulate(case.frames) * self._reflectance_per_count * (NOMINAL_EXPOSURE_MS / case.exposure_ms)
 
+    def write_sample(self, folder: str, index: int) -> None:
+        """Write one patient's scan, labels and truth into the study's `folder`."""
+        case = self.case(index)
+        study_files.write_scan(f"{folder}/scans/{case.name}.tif", case.frames, self.instrument, self._fault_of(index))
+        if self.instrument.profile_per_mm:
+            profile = self.profile_frames(index, case.specimen)
+            study_files.write_image(f"{folder}/scans/{case.name}-profile.tif", profile)
+        study_files.write_image(f"{folder}/labels/{case.name}.tif", case.specimen.labels)
+        study_files.write_truth(f"{folder}/truth/{case.name}", case.specimen, self.view)
+
+    def write_study(self, folder: str) -> str:
+        """Write everything but the patients' own files. Returns the study file's path."""
+        study_files.write_phantom_table(f"{folder}/phantom.csv", self.instrument.phantom)
+        reference: dict[str, Any] = self._write_reference_scan(folder, height_mm=0)
+        reference["properties"] = "phantom.csv"
+        reference["exposure_ms"] = NOMINAL_EXPOSURE_MS
+        if self.raised_mm:
+            reference["raised"] = [
+                {"height_mm": height_mm, **self._write_reference_scan(folder, height_mm)}
+                for height_mm in self.raised_mm
+            ]
+        rows = [self._sample_row(index) for index in range(self.patients)]
+        rows += [self._write_phantom_sample(folder, index) for index in range(len(self.phantom_samples))]
+        study_files.write_sample_table(f"{folder}/samples.csv", rows)
+        study_files.write_study_file(f"{folder}/study.yaml", self.instrument, self.view, reference)
+        return f"{folder}/study.yaml"
+
     @cached_property
     def _reflectance_per_count(self) -> np.ndarray:
-        true_reflectance = self.instrument.phantom_reflectance(self.instrument.frequencies_per_mm)
+        true_reflectance = self.instrument.phantom_reflectance()
         return true_reflectance / demodulate(self.phantom_frames())
 
     def _rng(self, stream: _Stream, index: int) -> np.random.Generator:
@@ -145,8 +217,7 @@ class Cohort:
             return self.fault
         return None
 
-    def _clean_specimen(self, index: int) -> Specimen:
-        rng = self._rng(_Stream.SPECIMEN, index)
+    def _layout(self, rng: np.random.Generator, index: int) -> Layout:
         large_tumour = not self.foci_mm and index % 4 != 3
         layout = draw_layout(rng, self.shape, self.instrument.pixel_size_mm, tumour=large_tumour)
         if self.without:
@@ -155,8 +226,7 @@ class Cohort:
         if focus_mm > 0:
             layout.add_focus(self._rng(_Stream.FOCUS, index), focus_mm, self.focus_margin_mm)
         layout.add_benign_islands(self._rng(_Stream.ISLANDS, index), self.islands, self.without)
-        wavelengths_nm = self.instrument.wavelengths_nm
-        return make_specimen(rng, layout, wavelengths_nm, contrast=self.contrast, variation=self.variation)
+        return layout
 
     def _as_it_arrives(self, index: int, specimen: Specimen) -> Specimen:
         wavelengths_nm = self.instrument.wavelengths_nm
@@ -175,59 +245,63 @@ class Cohort:
                 specimen = surroundings.with_object(rng, specimen, kind, wavelengths_nm)
         return specimen
 
-    def write_sample(self, folder: str, index: int) -> None:
-        """Write one patient's scan, labels and truth."""
-        name, specimen, fault = self.name(index), self.specimen(index), self._fault_of(index)
-        scan = _tiff(as_saved(self.frames(index, specimen), fault))
-        files.write_bytes(f"{folder}/scans/{name}.tif", scan[: len(scan) // 2] if fault == "truncated" else scan)
-        files.write_bytes(f"{folder}/labels/{name}.tif", _tiff(specimen.labels))
-        for part in ("classes", "mua", "musp", "gamma", "height_mm", "blood_film_um", "objects"):
-            if getattr(specimen, part) is not None:
-                files.write_bytes(f"{folder}/truth/{name}/{part}.tif", _tiff(getattr(specimen, part)))
-        truth = {
-            "pathology": specimen.pathology(self.view),
-            "closest_margin_mm": specimen.closest_margin_mm(),
-            "islands": [asdict(island) for island in specimen.islands],
+    def _sample_row(self, index: int) -> dict[str, str]:
+        name = self.name(index)
+        stated_exposure_ms = self.exposure_ms(index)
+        if self._fault_of(index) == "exposure":
+            stated_exposure_ms /= _MISSTATED_EXPOSURE
+        layout = self._layout(self._rng(_Stream.SPECIMEN, index), index)
+        row = {
+            "sample": name,
+            "patient": f"patient-{name}",
+            "images": f"scans/{name}.tif",
+            "labels": f"labels/{name}.tif",
+            "exposure_ms": f"{stated_exposure_ms:g}",
+            "pathology": pathology(layout.classes(), self.view),
         }
-        files.write_bytes(f"{folder}/truth/{name}/specimen.json", json.dumps(truth, indent=2).encode())
+        if self.instrument.profile_per_mm:
+            row["profile"] = f"scans/{name}-profile.tif"
+        return row
 
-    def write_study(self, folder: str) -> str:
-        """Everything but the samples' own files. Returns the study file's path."""
-        files.write_bytes(f"{folder}/phantom.tif", _tiff(as_saved(self.phantom_frames(), self._fault_of(None))))
-        phantom = [",".join(f"{value:g}" for value in row) for row in self.instrument.phantom]
-        files.write_bytes(f"{folder}/phantom.csv", "\n".join(["wavelength,mua,musp,n,gamma", *phantom, ""]).encode())
-        files.write_bytes(f"{folder}/samples.csv", "".join(self._sample_rows()).encode())
-        fx = self.instrument.frequencies_per_mm
-        study = {
-            "simulated": True,
-            "wavelengths_nm": list(self.instrument.wavelengths_nm),
-            "frequencies_per_mm": list(fx),
-            "phases": self.instrument.phases,
-            "pixel_size_mm": self.instrument.pixel_size_mm,
-            **({"gamma": 1.8} if len(fx) == 2 else {}),
-            "view": self.view,
-            "references": {
-                "phantom": {"images": "phantom.tif", "properties": "phantom.csv", "exposure_ms": NOMINAL_EXPOSURE_MS}
-            },
-            "classes": list(TISSUES),
-            "malignant": [MALIGNANT],
-            "samples": "samples.csv",
+    def _write_reference_scan(self, folder: str, height_mm: float) -> dict[str, str]:
+        """Write the reference phantom's frames at one height. Returns the study file's entries for them."""
+        entries = {"images": f"scans/phantom-at-{height_mm:g}mm.tif" if height_mm else "phantom.tif"}
+        frames = self.phantom_frames(height_mm)
+        study_files.write_scan(f"{folder}/{entries['images']}", frames, self.instrument, self._fault_of(None))
+        if self.instrument.profile_per_mm:
+            entries["profile"] = f"scans/phantom-at-{height_mm:g}mm-profile.tif"
+            study_files.write_image(f"{folder}/{entries['profile']}", self.phantom_profile_frames(height_mm))
+        return entries
+
+    def _write_phantom_sample(self, folder: str, index: int) -> dict[str, str]:
+        """Write the scan and the known properties of one of `phantom_samples`. Returns its row of the samples."""
+        name = f"phantom-{index + 1}"
+        row = {
+            "sample": name,
+            "images": f"scans/{name}.tif",
+            "exposure_ms": f"{NOMINAL_EXPOSURE_MS:g}",
+            "expected": f"truth/{name}.csv",
         }
-        files.write_bytes(
-            f"{folder}/study.yaml", yaml.safe_dump(study, sort_keys=False, default_flow_style=None).encode()
-        )
-        return f"{folder}/study.yaml"
-
-    def _sample_rows(self) -> Iterator[str]:
-        yield "sample,patient,images,labels,exposure_ms,pathology\n"
-        for index in range(self.patients):
-            name = self.name(index)
-            declared = self.exposure_ms(index) / (3 if self._fault_of(index) == "exposure" else 1)
-            pathology = self._clean_specimen(index).pathology(self.view)
-            yield f"{name},patient-{name},scans/{name}.tif,labels/{name}.tif,{declared:g},{pathology}\n"
+        table = self.instrument.phantom_table(*self.phantom_samples[index])
+        slab = make_slab(table, self.shape, self.instrument.pixel_size_mm)
+        rng = self._rng(_Stream.PHANTOM_SAMPLE, index)
+        fault = self._fault_of(None)
+        frames = self.instrument.scan(rng, slab, flaws=Flaws().with_fault(fault))
+        study_files.write_scan(f"{folder}/{row['images']}", frames, self.instrument, fault)
+        study_files.write_phantom_table(f"{folder}/{row['expected']}", table)
+        return row
 
 
-def _tiff(array: np.ndarray) -> bytes:
-    file = BytesIO()
-    tifffile.imwrite(file, array, photometric="minisblack")
-    return file.getvalue()
+def _height_key(height_mm: float) -> int:
+    """A number for the random stream of each height: its size in µm."""
+    return round(1000 * abs(height_mm))
+
+
+def _check_choice(name: str, value: str, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise UsageError(f"The simulator's `{name}` cannot be {value!r}. Choose from {', '.join(get_args(choices))}.")
+
+
+def _check_range(name: str, value: float, most: float) -> None:
+    if not 0 <= value <= most:
+        raise UsageError(f"The simulator's `{name}` cannot be {value:g}. Give a value from 0 to {most:g}.")

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from sfdi_dist.errors import UsageError
 from sfdi_dist.simulation.textures import Shape, clouds
-from sfdi_dist.simulation.tissues import BENIGN, MALIGNANT
+from sfdi_dist.simulation.tissues import BENIGN, MALIGNANT, class_number
 
 ISLAND_DIAMETERS_MM = (2.0, 8.0)  # the range of the benign ones, which covers the foci so that size is no clue
 _SPECIMEN_RADIUS = 0.42  # of the frame
@@ -39,6 +39,11 @@ class Layout:
     tissues: list[str]  # of each region
     pixel_size_mm: float
     islands: list[Island] = field(default_factory=list)
+
+    def classes(self) -> np.ndarray:
+        """Each pixel's class number, as uint8 (y, x), with 0 on the backdrop."""
+        class_of_region = np.array([0, *map(class_number, self.tissues)], np.uint8)
+        return class_of_region[self.regions]
 
     def replace_tissue(self, rng: np.random.Generator, unwanted: str) -> None:
         """Give each region of the `unwanted` tissue to another benign one."""
@@ -110,6 +115,25 @@ class Layout:
             least_distance = _ISLAND_SPACING * (radius + island.diameter_mm / 2 / self.pixel_size_mm)
             clear &= (rows - row) ** 2 + (columns - column) ** 2 > least_distance**2
         return clear
+
+
+def closest_margin_mm(classes: np.ndarray, pixel_size_mm: float) -> float | None:
+    """The tissue between tumour and outline in an image of classes: 0 where they touch, None without a tumour."""
+    malignant = classes == class_number(MALIGNANT)
+    if not malignant.any():
+        return None
+    if pathology(classes, "slice") == "positive":
+        return 0.0
+    depth = ndimage.distance_transform_edt(classes > 0)[malignant].min()
+    return float((depth - 1) * pixel_size_mm)
+
+
+def pathology(classes: np.ndarray, view: str) -> str:
+    """`positive` if there is tumour anywhere on a `surface`, or at the outline of a `slice`. Otherwise `negative`."""
+    on_margin = classes == class_number(MALIGNANT)
+    if view == "slice":
+        on_margin &= ndimage.maximum_filter(classes == 0, size=3)
+    return "positive" if on_margin.any() else "negative"
 
 
 def draw_layout(rng: np.random.Generator, shape: Shape, pixel_size_mm: float, *, tumour: bool) -> Layout:

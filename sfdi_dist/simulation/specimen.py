@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from sfdi_dist.optics.spectra import haemoglobin_absorption
 from sfdi_dist.simulation import Contrast, tissues
-from sfdi_dist.simulation.layout import Island, Layout
-from sfdi_dist.simulation.textures import clouds
+from sfdi_dist.simulation.layout import Island, Layout, closest_margin_mm, pathology
+from sfdi_dist.simulation.textures import Shape, clouds
 from sfdi_dist.simulation.tissues import MALIGNANT, TISSUES, Tissue, class_number
 
 LABEL_CLEARANCE_MM = 0.5
@@ -54,17 +54,11 @@ class Specimen:
 
     def closest_margin_mm(self) -> float | None:
         """The tissue between tumour and outline in the image's plane: 0 where they touch, None without a tumour."""
-        if not self.malignant.any():
-            return None
-        depth = ndimage.distance_transform_edt(self.classes > 0)[self.malignant].min()
-        if depth <= np.sqrt(2):  # a neighbour of the backdrop, if only by a corner
-            return 0.0
-        return float((depth - 1) * self.pixel_size_mm)
+        return closest_margin_mm(self.classes, self.pixel_size_mm)
 
     def pathology(self, view: str) -> str:
-        """`positive` if there is tumour on a surface, or at the outline of a slice. Otherwise `negative`."""
-        involved = self.closest_margin_mm() == 0 if view == "slice" else self.malignant.any()
-        return "positive" if involved else "negative"
+        """The true verdict on the margin, `positive` or `negative`, for a `surface` or a `slice`."""
+        return pathology(self.classes, view)
 
 
 def make_specimen(
@@ -106,10 +100,15 @@ def make_specimen(
     mua = np.clip(mua, _ABSORPTION_RANGE[0] * musp, _ABSORPTION_RANGE[1] * musp)
     gamma = np.broadcast_to(np.clip(gamma, *_GAMMA_RANGE), musp.shape)
 
-    class_of_region = np.array([0, *map(class_number, layout.tissues)], np.uint8)
-    classes = class_of_region[layout.regions]
+    classes = layout.classes()
     labels = _draw_labels(rng, classes, layout.pixel_size_mm)
     return Specimen(classes, labels, mua, musp, gamma, layout.pixel_size_mm, tuple(layout.islands))
+
+
+def make_slab(table: np.ndarray, shape: Shape, pixel_size_mm: float) -> Specimen:
+    """A flat phantom that fills a frame of `shape`, from rows of (wavelength, μa, μs′, n, γ). It has no labels."""
+    _, mua, musp, _, gamma = (np.broadcast_to(column[:, None, None], (len(table), *shape)) for column in table.T)
+    return Specimen(np.ones(shape, np.uint8), np.zeros(shape, np.uint8), mua, musp, gamma, pixel_size_mm)
 
 
 def blood_absorption(wavelengths_nm: Sequence[float], saturation: np.ndarray | float) -> np.ndarray:

@@ -4,7 +4,7 @@ from sklearn.metrics import roc_auc_score
 
 from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.evaluation.baseline import classical_classifiers
-from sfdi_dist.margins.outline import find_tissue
+from sfdi_dist.margins.outline import find_specimen
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.study.loading import load_study
 from tests.helpers import sfdi
@@ -23,7 +23,14 @@ def test_the_same_seed_gives_the_same_scan_whatever_the_cohorts_size():
 def test_the_product_recovers_the_ground_truth(cohort, run):
     study, truth = load_study(str(cohort)), cohort.parent / "truth/sim0-002"
     scan, classes = read_scan(study, study.samples[1], "transport"), tifffile.imread(truth / "classes.tif")
-    assert np.mean(find_tissue(scan.brightness, scan.unknown()) != (classes > 0)) < 0.002
+    tissue = find_specimen(
+        scan.cube,
+        scan.flags,
+        wavelengths_nm=study.wavelengths_nm,
+        frequencies_per_mm=study.frequencies_per_mm,
+        pixel_size_mm=study.pixel_size_mm,
+    )
+    assert np.mean(tissue != (classes > 0)) < 0.002
     assert 0.2 < np.mean(scan.labels[classes > 0] > 0) < 0.9
     assert (scan.labels == classes)[scan.labels > 0].all()
     for name in ("mua", "musp", "gamma"):
