@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from sfdi_dist import __version__
-from sfdi_dist.cluster.capacity import Capacity, Needs
+from sfdi_dist.cluster.capacity import Capacity, Needs, NodeGroup
 from sfdi_dist.errors import UsageError
 from sfdi_dist.service.application import ServiceArguments
 from tests.helpers import ROOT
@@ -87,12 +87,11 @@ def test_the_services_arguments_are_valid():
 
 
 def test_capacity_counts_whole_workers_on_each_node():
-    capacity = Capacity([({"CPU": 3, "memory": 10}, 2), ({"CPU": 8, "GPU": 1, "memory": 4}, 1)], several_machines=True)
-    assert [capacity.room_for(needs) for needs in (Needs(2), Needs(1, memory=5), Needs(gpus=1), Needs(9))] == [
-        6,
-        4,
-        1,
-        0,
-    ]
+    groups = [NodeGroup({"CPU": 3, "memory": 10}, 2), NodeGroup({"CPU": 8, "GPU": 1, "memory": 4}, 1)]
+    capacity = Capacity(groups, several_machines=True)
+    assert capacity.room_for(Needs(cpus=2)) == 6
+    assert capacity.room_for(Needs(memory=5)) == 4
+    assert capacity.room_for(Needs(gpus=1)) == 1
+    assert capacity.room_for(Needs(cpus=9)) == 0
     with pytest.raises(UsageError, match="/data is a local path"):
         capacity.require_shared(["s3://a/b", "/data"])

@@ -37,6 +37,10 @@ def why_none_started(serve_message: str) -> str:
     return f"No replica could start ({last_line}). Run the command again to retry."
 
 
+def _do_nothing(mapper: object) -> None:
+    pass
+
+
 class Replicas:
     """A deployment of MapReplica, behind its Serve handle, with at most `most` replicas."""
 
@@ -67,6 +71,10 @@ class Replicas:
             f"No replica is available: {1 + RETRIES} attempts ended in {type(last_error).__name__}. "
             "Try again shortly. If it goes on, check that the nodes have enough memory."
         ) from last_error
+
+    def open_route(self) -> None:
+        """Make a call that does nothing, since the first one also has to start Serve's router."""
+        asyncio.run(self.call(_do_nothing))
 
     def map_samples(
         self, study: Study, samples: Iterable[Sample], out: str, stop: threading.Event | None = None

@@ -55,22 +55,20 @@ class Roots:
                 f"{path} is outside the folders that this service may use. Ask its operator for a --root."
             )
 
-    def guard_output(self, out: str, study: Study) -> None:
+    def guard_output(self, out: str) -> None:
         """Guard an output folder, in which a link must not lead a write out of the roots."""
         self.guard(out)
         if files.is_remote(out):
             return  # S3 has no links
         for name in files.children(out):
             self.guard(f"{out}/{name}")
-        for sample in study.samples:
-            self.guard(f"{out}/samples/{sample.sample}")
-        # Stale results are moved here, also those of samples that have left the study.
-        for folder, subfolders, _ in os.walk(f"{out}/set-aside"):
-            for name in subfolders:
-                self.guard(f"{folder}/{name}")
+        # Each sample's folder, also of one that has left the study, and each folder that stale results move to.
         if files.is_folder(f"{out}/samples"):
             for name in files.children(f"{out}/samples"):
                 self.guard(f"{out}/samples/{name}")
+        for folder, subfolders, _ in os.walk(f"{out}/set-aside"):
+            for name in subfolders:
+                self.guard(f"{folder}/{name}")
 
 
 def admitted_study(path: str, mapper: Mapper, roots: Roots) -> Study:

@@ -77,6 +77,7 @@ def serve(mapper: Mapper, *, host: str, port: int, roots: Sequence[str], limits:
         fewest_replicas = 0 if cluster.is_given else 1
         scaling = Scaling(fewest_replicas=fewest_replicas, idle_s=limits.idle_s, is_service=True)
         with deployed(mapper, capacity, _REPLICA_BYTES, scaling, limits.image_mb * 2**20) as replicas:
+            replicas.open_route()
             # Our own server, since Serve's proxy has one address for the whole cluster.
             app = create_app(replicas, mapper, Roots.of(roots), limits, token)
             server = uvicorn.Server(

@@ -94,7 +94,7 @@ class Batches:
         self._roots.guard(request.out)
         out = files.absolute(request.out)
         study = admitted_study(request.study, self._mapper, self._roots)
-        self._roots.guard_output(out, study)
+        self._roots.guard_output(out)
         if not self._mapper.settings.shared_disk:
             Capacity.of_cluster().require_shared([out, *study.all_sources()])
         return study, out

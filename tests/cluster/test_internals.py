@@ -47,9 +47,8 @@ def test_ray_takes_its_provider_from_the_file_in_its_home(tmp_path, monkeypatch)
 
     asks_the_cloud = Mock(return_value="unknown")
     monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", asks_the_cloud)
-    monkeypatch.setenv("HOME", str(tmp_path))
     internals.declare_not_in_a_cloud(tmp_path)
-    assert usage_lib.get_cluster_config_to_report("~/ray_bootstrap_config.yaml").cloud_provider == "local"
+    assert usage_lib.get_cluster_config_to_report(tmp_path / "ray_bootstrap_config.yaml").cloud_provider == "local"
     assert "~/ray_bootstrap_config.yaml" in ray_source("dashboard/modules/usage_stats/usage_stats_head.py")
     asks_the_cloud.assert_not_called()
 

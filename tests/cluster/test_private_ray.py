@@ -30,6 +30,7 @@ def killed_run(tmp_path_factory):
         node = [" ".join(process.cmdline()) for process in internals.node_processes(owner) if is_alive(process)]
         family = owner.children(recursive=True)
         driver.kill()
+        driver.wait()
     with suppress(AssertionError):
         wait_for(lambda: not any(map(is_alive, family)), 20)
     survivors = [process for process in family if is_alive(process)]
