@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from sfdi_dist.cluster import gpus, internals
 from sfdi_dist.errors import UsageError
-from tests.helpers import ROOT, read_json, running, wait_for
+from tests.helpers import BRIEFEST, ROOT, SFDI, read_json, running, sfdi, wait_for, write_yaml
 
 
 def is_alive(process):
@@ -79,3 +80,17 @@ def test_a_reserved_gpu_that_tensorflow_cannot_see_is_an_error(monkeypatch):
     devices.append("GPU:0")
     gpus.use_reserved_gpus()
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "0"
+
+
+@pytest.mark.cluster
+def test_ctrl_c_in_training_ends_ray_and_is_no_success(cohort, tmp_path):
+    endless = BRIEFEST | {"autoencoder": BRIEFEST["autoencoder"] | {"steps": 1_000_000}}
+    config = write_yaml(tmp_path / "endless.yaml", endless)
+    sfdi("ingest", cohort, "--out", tmp_path / "out", "--config", config)
+    with running([*SFDI, "train", tmp_path / "out", "--config", config], tmp_path / "log") as training:
+        wait_for(lambda: (tmp_path / "out/checkpoints/progress.json").exists(), 600)
+        family = psutil.Process(training.pid).children(recursive=True)
+        training.send_signal(signal.SIGINT)
+        assert training.wait(30) == 130
+        wait_for(lambda: not any(map(is_alive, family)), 10)
+    assert read_json(tmp_path / "out/run.json")["stages"]["train"]["status"] == "pending"
