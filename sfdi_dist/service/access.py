@@ -8,9 +8,8 @@ from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.storage import files
 from sfdi_dist.study.loading import load_study
-from sfdi_dist.study.readers import split_name
+from sfdi_dist.study.paths import list_files, split_name
 from sfdi_dist.study.schema import Study
-from sfdi_dist.study.stacks import list_files
 
 
 class ForbiddenError(UsageError):
