@@ -11,9 +11,11 @@ import tifffile
 
 from benchmarks.common import TRAINING, WORK, plain_copy, shards_of, side_by_side, study_of, table, trained
 from benchmarks.kernels import SCAN, plain_demodulation
-from sfdi_dist.acquisition.scan import measure, prepare_calibration
-from sfdi_dist.commands.ingest import ingest_sample
+from sfdi_dist.acquisition.calibration import prepare_calibration
+from sfdi_dist.acquisition.modes.phase_stepped import measure_frames
+from sfdi_dist.acquisition.scan import finish_scan
 from sfdi_dist.mapping.mapper import Mapper
+from sfdi_dist.runs.ingest import ingest_sample
 from sfdi_dist.runs.mapping import try_sample
 from sfdi_dist.settings import Settings
 from sfdi_dist.study.schema import Sample
@@ -23,9 +25,11 @@ OUT = WORK / "files"
 
 
 def plain_ingest(sample: Sample, gain: np.ndarray) -> None:
-    frames, labels = tifffile.imread(sample.images), tifffile.imread(sample.labels)
+    frames = tifffile.imread(sample.images)
+    labels = tifffile.imread(sample.labels)
     cube = plain_demodulation(frames.reshape(16, 3, *labels.shape)) * gain
-    inner, rng = labels[15:-15, 15:-15], np.random.default_rng(0)
+    inner = labels[15:-15, 15:-15]
+    rng = np.random.default_rng(0)
     corners = np.concatenate(
         [rng.choice(np.argwhere(inner == label), Settings().patches_per_class) for label in np.unique(inner)[1:]]
     )
@@ -42,18 +46,17 @@ def plain_ingest(sample: Sample, gain: np.ndarray) -> None:
 def main() -> None:
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir(parents=True)
-    model, study = trained(*shards_of(TRAINING)), study_of(SCAN)
-    sample, reference, mapper = (
-        study.samples[0].model_copy(update={"labels": None}),
-        study.references["phantom"],
-        Mapper(Settings(), model.folder, model.card),
-    )
+    model = trained(*shards_of(TRAINING))
+    mapper = Mapper(Settings(), model.folder, model.card)
+    study = study_of(SCAN)
+    sample = study.samples[0].model_copy(update={"labels": None})
+    reference = study.references["phantom"]
     frames, phantom = (read_stack(scan.images, study, raw=True) for scan in (sample, reference))
     calibration = prepare_calibration(phantom, study, reference, "transport")
     try_sample(mapper, study, sample, str(OUT))
     whole, in_memory, copy = side_by_side(
         lambda: try_sample(mapper, study, sample, str(OUT)),
-        lambda: mapper(measure(frames, calibration, study, sample), study),
+        lambda: mapper(finish_scan(measure_frames(frames, calibration, study, sample), study, sample), study),
         plain_copy(sample, OUT / "samples" / sample.sample),
         repeats=7,
     )
@@ -63,17 +66,18 @@ def main() -> None:
 
     os.environ["OMP_NUM_THREADS"] = "1"
     pa.set_cpu_count(1)
-    row = table("Ingest on one core", "Ours (s)", "NumPy and pyarrow (s)", "Baseline / ours", "Target")
+    row = table("Ingest on one core", "Ours (s)", "NumPy and pyarrow (s)", "Baseline / ours")
     for cohort in (TRAINING, SCAN):
         study = study_of(cohort)
-        sample, gain = study.samples[0], np.full((16, *cohort.shape), 1e-4, np.float32)
+        sample = study.samples[0]
+        gain = np.full((16, *cohort.shape), 1e-4, np.float32)
         ours, plain = side_by_side(
             partial(ingest_sample, study, sample, Settings(), str(OUT)),
             partial(plain_ingest, sample, gain),
             repeats=21,
             between=lambda: [path.unlink() for path in OUT.rglob("*.parquet")],
         )
-        row(f"{cohort.shape[0]}²", ours, plain, plain / ours, "≥ 2")
+        row(f"{cohort.shape[0]}²", ours, plain, plain / ours)
 
 
 if __name__ == "__main__":

@@ -1,90 +1,69 @@
-"""The `sfdi` command. It only parses: everything heavy is imported once a command runs."""
+"""The `sfdi` command. It only parses: each command's own file, and all that is heavy, is imported once it runs.
 
-import inspect
+The options that change settings look unused below. `_options` reads them all, by name, from the command's context.
+"""
+
 import os
 import sys
-from collections.abc import Callable, Sequence
-from importlib import import_module
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Exit, Option
+from typer.core import TyperGroup
 
 from sfdi_dist import __version__
+from sfdi_dist.commands import parameters as shared
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.simulation import Fault
+from sfdi_dist.simulation import Backdrop, BenignTissue, Contrast, Fault
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+if TYPE_CHECKING:
+    from sfdi_dist.commands.options import Options
 
-Study = Annotated[str, Argument(metavar="STUDY", help="The study file.", show_default=False)]
-Out = Annotated[str, Option(help="The output folder, local or s3://.", show_default=False)]
-Run = Annotated[str, Argument(metavar="OUT", help="The folder that `sfdi ingest` wrote.", show_default=False)]
-Model = Annotated[str, Option(help="The model folder, OUT/model.", show_default=False)]
-
-# Options that change a setting: its dotted name, its type and its help. Left out, they leave it as it is.
-_COMMON = {
-    "preset": (Literal["fast", "paper", "beta-vae", "spectrum"], "The networks and their sizes. [default: fast]"),
-    "seed": (int, "[default: 0]"),
-    "light_model": (Literal["transport", "analytic"], "[default: transport]"),
-    "solver": (Literal["fast", "fit", "network"], "[default: fast]"),
-}
-_PROPERTIES = {
-    "maps.bin": (int, "Average this many pixels each way before estimating properties."),
-    "maps.save_reflectance": (bool, "Also write the calibrated cube."),
-}
-_GPUS = {"gpus": (bool, "[default: where there are any]")}
-_MARGINS = {
-    **_PROPERTIES,
-    **_GPUS,
-    "maps.threshold": (float, "Probability from which tissue counts as malignant. [default: the model's]"),
-    "maps.margin_mm": (float, "On a slice, nearer the outline than this is close. [default: 2]"),
-    "maps.smallest_region_mm2": (float, "[default: 1]"),
-    "maps.stride": (int, "Pixels between patches, for presets other than fast."),
-}
-_TRAINING = {
-    **_GPUS,
-    "training.workers": (int, "[default: one, or on a cluster one for each GPU up to four]"),
-    "training.stages": (
-        str,
-        "Any of autoencoder,classifier,texture,gan,embedding,properties. [default: all but the last]",
-    ),
-}
+_INTERRUPTED = 130  # by the shell's convention, 128 and the number of SIGINT
 
 
-def _commands() -> Any:
-    return import_module("sfdi_dist.commands.all")
+class _Commands(TyperGroup):
+    """Answers Ctrl-C in any command, where Typer would leave without a word."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as interrupt:
+            # An open output folder adds a note that says what it kept.
+            kept = getattr(interrupt, "__notes__", ["No file is left half written."])
+            typer.echo(f"\nInterrupted. {' '.join(kept)} Run the same command again to carry on.", err=True)
+            raise Exit(_INTERRUPTED) from None
 
 
-def command(name: str, **settings: tuple[Any, str]) -> Callable[[Callable[..., int]], None]:
-    """Register a function whose last parameter, `options`, stands for the common options and these settings."""
-    settings = _COMMON | settings
-    shared = {path.split(".")[-1]: described for path, described in settings.items()}
-    shared["config"] = str, "A YAML file of settings."
-    shared["address"] = str, "A Ray cluster. [default: the job's, else a private local one]"
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
-    def register(function: Callable[..., int]) -> None:
-        def run(config: str | None, address: str | None, **given: Any) -> None:
-            changes: dict[str, Any] = {}
-            for path in settings:
-                *section, key = path.split(".")
-                if (value := given.pop(key)) is not None:
-                    (changes.setdefault(section[0], {}) if section else changes)[key] = (
-                        value.split(",") if key == "stages" else value
-                    )
-            raise typer.Exit(function(**given, options=_commands().Options(config, address, changes)))
 
-        added = [
-            inspect.Parameter(
-                key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, Option(help=text)]
-            )
-            for key, (kind, text) in shared.items()
-        ]
-        own = list(inspect.signature(function).parameters.values())[:-1]
-        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
-        app.command(name, help=function.__doc__)(run)
+def _options(context: Context) -> "Options":
+    from sfdi_dist.commands.options import Options
 
-    return register
+    given = context.params
+    return Options(given["config"], given["address"], shared.changed_settings(given))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    """The parts of a list that has commas between them."""
+    if not text:
+        return ()
+    return tuple(word.strip() for word in text.split(","))
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(word) for word in _words(text))
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a list of numbers with commas between them.") from None
 
 
 @app.callback(invoke_without_command=True)
@@ -94,154 +73,327 @@ def _sfdi(version: Annotated[bool, Option("--version", help="Show the version.")
         typer.echo(__version__)
 
 
-@command("demo", **_TRAINING)
-def _demo(out: Out, *, options: Any) -> int:
+@app.command("demo")
+def _demo(
+    context: Context,
+    out: shared.Out,
+    gpus: shared.Gpus = None,
+    workers: shared.Workers = None,
+    stages: shared.Stages = None,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Simulate a cohort, train on it, and map unseen 1024×1024 specimens."""
-    return _commands().demo(out, options)
+    from sfdi_dist.commands.demo import main
+
+    raise Exit(main(out, _options(context)))
 
 
 @app.command("init")
 def _init(path: Annotated[str, Argument(help="The file to write, or its folder.")] = "study.yaml") -> None:
     """Write a commented study file to start from."""
-    _commands().init(path)
+    from sfdi_dist.commands.init import main
+
+    raise Exit(main(path))
 
 
-def _numbers(text: str) -> tuple[float, ...]:
-    try:
-        return tuple(map(float, text.split(",")))
-    except ValueError:
-        raise typer.BadParameter(f"{text!r} is not a list of numbers with commas between them.") from None
-
-
-@command("simulate")
+@app.command("simulate")
 def _simulate(
-    out: Out,
-    patients: Annotated[int, Option(min=1, max=100_000)] = 32,
+    context: Context,
+    out: shared.Out,
+    patients: Annotated[int, Option(min=1, max=100_000, help="Each has one scan.")] = 32,
     size: Annotated[int, Option(min=64, max=8192, help="Pixels on a side.")] = 256,
-    view: Literal["surface", "slice"] = "surface",
-    wavelengths: str = "490,550,600,700",
-    frequencies: str = "0,0.15,0.61,1.37",
-    phases: int = 3,
-    pixel_size_mm: float = 0.125,
+    view: Annotated[Literal["surface", "slice"], Option(help="What the scans show.")] = "surface",
+    wavelengths: Annotated[str, Option(help="In nm.")] = "490,550,600,700",
+    frequencies: Annotated[str, Option(help="In 1/mm.")] = "0,0.15,0.61,1.37",
+    phases: Annotated[int, Option(help="Frames for each wavelength and frequency.")] = 3,
+    pixel_size_mm: Annotated[float, Option(help="A pixel's side on the tissue.")] = 0.125,
     variation: Annotated[float, Option(min=0, max=3, help="Scales how much patients differ.")] = 1,
     fault: Annotated[Fault | None, Option(help="Spoil the first scan in this way.")] = None,
-    *,
-    options: Any,
-) -> int:
+    contrast: Annotated[Contrast, Option(help="How the classes differ.")] = "texture",
+    spread: Annotated[bool, Option("--spread", help="Let light travel sideways in the tissue.")] = False,
+    islands: Annotated[int, Option(min=0, help="Small benign islands in each specimen.")] = 0,
+    foci_mm: Annotated[str, Option(help="Tumour sizes, as 0,4, which patients take in turn. 0 is no tumour.")] = "",
+    backdrop: Annotated[Backdrop, Option(help="What the specimen lies on.")] = "black",
+    blood_film_um: Annotated[float, Option(min=0, help="The thickness of a film of blood.")] = 0,
+    dome_mm: Annotated[float, Option(min=0, help="The height of a curved surface.")] = 0,
+    objects: Annotated[str, Option(help="Any of ink,suture,clip,label.")] = "",
+    without: Annotated[BenignTissue | None, Option(help="Leave this tissue out.")] = None,
+    prevalence: Annotated[float, Option(min=0, max=1, help="The chance of each backdrop, film, dome and object.")] = 1,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Write a simulated study with its ground truth."""
+    from sfdi_dist.commands.simulate import main
+
     instrument = {
         "wavelengths_nm": _numbers(wavelengths),
         "frequencies_per_mm": _numbers(frequencies),
         "phases": phases,
         "pixel_size_mm": pixel_size_mm,
     }
-    return _commands().simulate(
-        out, options, instrument, patients=patients, shape=(size, size), view=view, variation=variation, fault=fault
-    )
+    cohort = {
+        "patients": patients,
+        "shape": (size, size),
+        "view": view,
+        "variation": variation,
+        "fault": fault,
+        "contrast": contrast,
+        "spread": spread,
+        "islands": islands,
+        "foci_mm": _numbers(foci_mm),
+        "backdrop": backdrop,
+        "blood_film_um": blood_film_um,
+        "dome_mm": dome_mm,
+        "objects": _words(objects),
+        "without": without,
+        "prevalence": prevalence,
+    }
+    raise Exit(main(out, instrument, cohort, _options(context)))
 
 
-@command("check")
-def _check(study: Study, *, options: Any) -> int:
+@app.command("check")
+def _check(
+    context: Context,
+    study: shared.Study,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """List every problem with a study and its scans."""
-    return _commands().check(study, options)
+    from sfdi_dist.commands.check import main
+
+    raise Exit(main(study, _options(context)))
 
 
-@command("properties", **_PROPERTIES)
+@app.command("properties")
 def _properties(
-    study: Study, out: Out, model: Annotated[str | None, Option(help="For --solver network.")] = None, *, options: Any
-) -> int:
+    context: Context,
+    study: shared.Study,
+    out: shared.Out,
+    model: Annotated[str | None, Option(help="For --solver network.")] = None,
+    bin: shared.Bin = None,
+    save_reflectance: shared.SaveReflectance = None,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Optical property maps. Needs no labels and no trained model."""
-    return _commands().properties(study, out, model, options)
+    from sfdi_dist.commands.properties import main
+
+    raise Exit(main(study, out, model, _options(context)))
 
 
-@command("ingest")
-def _ingest(study: Study, out: Out, *, options: Any) -> int:
+@app.command("ingest")
+def _ingest(
+    context: Context,
+    study: shared.Study,
+    out: shared.Out,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Demodulate, calibrate, and cut labelled patches into Parquet."""
-    return _commands().ingest(study, out, options)
+    from sfdi_dist.commands.ingest import main
+
+    raise Exit(main(study, out, _options(context)))
 
 
-@command("train", **_TRAINING)
-def _train(out: Run, *, options: Any) -> int:
+@app.command("train")
+def _train(
+    context: Context,
+    out: shared.Run,
+    gpus: shared.Gpus = None,
+    workers: shared.Workers = None,
+    stages: shared.Stages = None,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Train on the ingested patches, and write OUT/model."""
-    return _commands().train(out, options)
+    from sfdi_dist.commands.train import main
+
+    raise Exit(main(out, _options(context)))
 
 
-@command("evaluate", **_GPUS, folds=(int, "[default: 5]"))
+@app.command("evaluate")
 def _evaluate(
-    out: Run,
+    context: Context,
+    out: shared.Run,
     compare: Annotated[
         list[str] | None, Option(help="Also score `classical`, a preset, or a settings file. May be repeated.")
     ] = None,
     permute_labels: Annotated[
         bool, Option("--permute-labels", help="A control, which should score at chance.")
     ] = False,
-    *,
-    options: Any,
-) -> int:
+    folds: shared.Folds = None,
+    gpus: shared.Gpus = None,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Cross-validate by patient."""
-    return _commands().evaluate(out, compare or [], permute_labels, options)
+    from sfdi_dist.commands.evaluate import main
+
+    raise Exit(main(out, compare or [], permute_labels, _options(context)))
 
 
-@command("map", **_MARGINS)
-def _map(study: Study, model: Model, out: Out, *, options: Any) -> int:
+@app.command("map")
+def _map(
+    context: Context,
+    study: shared.Study,
+    model: shared.Model,
+    out: shared.Out,
+    bin: shared.Bin = None,
+    save_reflectance: shared.SaveReflectance = None,
+    threshold: shared.Threshold = None,
+    margin_mm: shared.MarginMm = None,
+    smallest_region_mm2: shared.SmallestRegionMm2 = None,
+    stride: shared.Stride = None,
+    gpus: shared.Gpus = None,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Margin maps and property maps of whole images."""
-    return _commands().map_study(study, model, out, options)
+    from sfdi_dist.commands.map import main
+
+    raise Exit(main(study, model, out, _options(context)))
 
 
-@command("synthesize", **_GPUS)
+@app.command("synthesize")
 def _synthesize(
-    model: Model,
-    name: Annotated[str, Option("--class")],
-    count: Annotated[int, Option(min=1, max=10_000_000)],
-    out: Out,
-    *,
-    options: Any,
-) -> int:
+    context: Context,
+    model: shared.Model,
+    class_name: Annotated[str, Option("--class", help="The tissue to draw.")],
+    count: Annotated[int, Option(min=1, max=10_000_000, help="How many patches to draw.")],
+    out: shared.Out,
+    gpus: shared.Gpus = None,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Draw synthetic patches into OUT/patches."""
-    return _commands().synthesize(model, name, count, out, options)
+    from sfdi_dist.commands.synthesize import main
+
+    raise Exit(main(model, class_name, count, out, _options(context)))
 
 
-@command("run", **_TRAINING | _MARGINS)
-def _run(study: Study, out: Out, *, options: Any) -> int:
+@app.command("run")
+def _run(
+    context: Context,
+    study: shared.Study,
+    out: shared.Out,
+    gpus: shared.Gpus = None,
+    workers: shared.Workers = None,
+    stages: shared.Stages = None,
+    bin: shared.Bin = None,
+    save_reflectance: shared.SaveReflectance = None,
+    threshold: shared.Threshold = None,
+    margin_mm: shared.MarginMm = None,
+    smallest_region_mm2: shared.SmallestRegionMm2 = None,
+    stride: shared.Stride = None,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Ingest, train and map, with the report."""
-    return _commands().run(study, out, options)
+    from sfdi_dist.commands.run import main
+
+    raise Exit(main(study, out, _options(context)))
 
 
-@command("serve", **_MARGINS)
+@app.command("serve")
 def _serve(
-    model: Model,
+    context: Context,
+    model: shared.Model,
     host: Annotated[str, Option(help="Any but loopback needs a token in SFDI_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    port: Annotated[int, Option(min=0, max=65535, help="The port to listen on.")] = 8000,
     root: Annotated[
         list[str] | None, Option(help="A folder that requests may read and write. May be repeated.")
     ] = None,
-    max_body_mb: Annotated[int, Option(min=1)] = 512,
+    max_body_mb: Annotated[int, Option(min=1, help="Of one request.")] = 512,
     max_image_mb: Annotated[int, Option(min=1, help="Of one scan, decoded.")] = 1024,
-    max_queue: Annotated[int, Option(min=1)] = 8,
-    idle_s: Annotated[float, Option(min=1, help="Until idle replicas are let go.")] = 300,
-    *,
-    options: Any,
-) -> int:
+    max_queue: Annotated[int, Option(min=1, help="How many requests may wait.")] = 8,
+    idle_s: Annotated[
+        float, Option(min=1, help="Until a replica without work stops. On one machine the last one stays.")
+    ] = 300,
+    bin: shared.Bin = None,
+    save_reflectance: shared.SaveReflectance = None,
+    threshold: shared.Threshold = None,
+    margin_mm: shared.MarginMm = None,
+    smallest_region_mm2: shared.SmallestRegionMm2 = None,
+    stride: shared.Stride = None,
+    gpus: shared.Gpus = None,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """The HTTP service."""
+    from sfdi_dist.commands.serve import main
+
     limits = {"body_mb": max_body_mb, "image_mb": max_image_mb, "queue": max_queue, "idle_s": idle_s}
-    return _commands().serve(model, host, port, root or [], limits, options)
+    raise Exit(main(model, host, port, root or [], limits, _options(context)))
 
 
-@command("build-table")
+@app.command("build-table")
 def _build_table(
+    context: Context,
     out: Annotated[str, Option(help="The .npy file to write.")],
     photons: Annotated[int, Option(min=1000, help="For each phase function.")] = 12_000_000,
-    *,
-    options: Any,
-) -> int:
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    light_model: shared.LightModel = None,
+    solver: shared.Solver = None,
+    config: shared.Config = None,
+    address: shared.Address = None,
+) -> None:
     """Rebuild the transport light model's table by Monte Carlo."""
-    return _commands().build_table(out, photons, options)
+    from sfdi_dist.commands.build_table import main
+
+    raise Exit(main(out, photons, _options(context)))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command that `arguments`, or else the command line, asks for, and exit with its status."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
         app(arguments, prog_name="sfdi")
     except SfdiError as error:
-        import_module("sfdi_dist.runs.console").complain(f"Error: {error}")
+        typer.secho(f"Error: {error}", err=True, fg="red")
         sys.exit(error.exit_status)

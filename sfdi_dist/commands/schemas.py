@@ -20,7 +20,9 @@ def _as_people_write_it(schema: dict[str, Any]) -> dict[str, Any]:
         fields[name] = {"anyOf": [fields[name], {"type": kind}]}
     for owner, name in (("Sample", "exposure_ms"), ("Reference", "exposure_ms"), ("Reference", "reflectance")):
         choices = schema["$defs"][owner]["properties"][name]["anyOf"]
-        choices += [choices[0]["items"], {"type": "array", "items": choices[0]}]
+        list_of_numbers = choices[0]
+        choices.append(list_of_numbers["items"])  # one number
+        choices.append({"type": "array", "items": list_of_numbers})  # rows of them
     return schema
 
 
@@ -32,6 +34,7 @@ def _partial(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def generated() -> dict[str, str]:
+    """The text of each file in schemas/, by its name."""
     documents = {
         "study": _as_people_write_it(Study.model_json_schema()),
         "settings": _partial(Settings.model_json_schema()),

@@ -1,79 +1,131 @@
 """`sfdi synthesize`: synthetic patches, from a class's GAN through the decoder."""
 
-from collections.abc import Iterator
-from itertools import starmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from sfdi_dist.cluster.capacity import Needs, memory_for
 from sfdi_dist.cluster.connection import Cluster, fan_out
+from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.runs import console
-from sfdi_dist.runs.output import Output
-from sfdi_dist.settings import Settings
+from sfdi_dist.runs.output import Output, opened
+from sfdi_dist.settings import PATCH, Settings
+from sfdi_dist.source_digest import source_digest
 from sfdi_dist.storage import files
 from sfdi_dist.storage.shards import write_shard
 
-WRITES = "patches", "figures"
-_SHARD = 2048  # patches
+WRITES = ("patches", "figures")
+_PATCHES_PER_SHARD = 2048
+_BYTES_PER_CHANNEL = PATCH * PATCH * 4  # of one float32 patch
+_NO_POSITION = -1  # a synthetic patch was cut from no image
 
 
-def _draw_shard(
-    card: ModelCard, model_folder: str, name: str, count: int, seed: tuple[int, ...], path: str, sheet: str | None
+@dataclass(frozen=True)
+class _Shard:
+    """One task's work. The paths are under the output folder."""
+
+    class_name: str
+    count: int
+    seed: tuple[int, ...]
+    path: str
+    sheet_path: str | None  # of the contact sheet, which only the first shard draws
+
+
+def main(model: str, class_name: str, count: int, out: str, options: Options) -> int:
+    """Draw `count` patches of a class. They replace those drawn before for this class and seed, and no others."""
+    settings = options.settings()
+    model_folder = files.absolute(model)
+    card = ModelCard.read(model_folder)
+    card.require(model_folder, f"gan-{card.label_of(class_name)}")
+    with opened(out, *WRITES) as output, options.cluster() as cluster:
+        _synthesize(output, cluster, settings, model_folder, card, class_name, count)
+    return output.exit_status
+
+
+def _synthesize(
+    output: Output,
+    cluster: Cluster,
+    settings: Settings,
+    model_folder: str,
+    card: ModelCard,
+    class_name: str,
+    count: int,
 ) -> None:
-    from sfdi_dist.models.family import share_the_machine
+    out = output.folder
+    label = card.label_of(class_name)
+    name = f"synthetic-{label + 1}-seed{settings.seed}"
+    fingerprint = files.fingerprint(card.fingerprint, card.weights, count, source_digest("sfdi_dist.models.model"))
+    earlier = output.record.stages.get(name)
+    if earlier and earlier.fingerprint == fingerprint and output.is_whole(earlier):
+        console.say("synthesize: up to date")
+        return
+
+    if earlier:
+        output.set_aside.add(name, "synthesize", earlier, "The patches were asked for again.")
+    sheet_path = f"figures/{name}.jpg"
+    shards = []
+    for index, start in enumerate(range(0, count, _PATCHES_PER_SHARD)):
+        shard = _Shard(
+            class_name=class_name,
+            count=min(_PATCHES_PER_SHARD, count - start),
+            seed=(settings.seed, label, index),
+            path=f"patches/{name}-{index:05}.parquet",
+            sheet_path=sheet_path if index == 0 else None,
+        )
+        shards.append(shard)
+
+    with output.stage(name, settings) as stage, console.progress() as show:
+        # Any shard of this name that is still here is from an attempt that never finished.
+        files.sweep(f"{out}/patches", lambda file: file.startswith(f"{name}-") and file.endswith(".parquet"))
+        for done, _ in enumerate(_draw_on(cluster, settings, card, model_folder, shards, out), 1):
+            show("shards", done, len(shards))
+        stage.fingerprint = fingerprint
+        stage.files = {shard.path: output.size(shard.path) for shard in shards}
+        stage.files[sheet_path] = output.size(sheet_path)
+    output.set_aside.discard_replaced(name, "synthesize", stage)
+    output.save()
+    console.say(f"{count} synthetic patches are in {out}/patches, and a contact sheet is {out}/{sheet_path}")
+
+
+def _draw_on(
+    cluster: Cluster, settings: Settings, card: ModelCard, model_folder: str, shards: Sequence[_Shard], out: str
+) -> Iterator[_Shard]:
+    """Draw the shards on the cluster if one was given, and otherwise in this process. Yields each when it is done."""
+    if not cluster.is_given:
+        for shard in shards:
+            _draw_shard(card, model_folder, shard, out)
+            yield shard
+        return
+    capacity = cluster.connect([out, model_folder])
+    shard_bytes = _PATCHES_PER_SHARD * _BYTES_PER_CHANNEL * card.provenance.instrument.channels
+    needs = Needs(gpus=capacity.gpus_for(settings.gpus), memory=memory_for(shard_bytes, tensorflow=True))
+    calls = [(shard, (card, model_folder, shard, out)) for shard in shards]
+    for shard, result in fan_out(_draw_shard, calls, needs, "Synthesis"):
+        if isinstance(result, SfdiError):
+            raise result
+        yield shard
+
+
+def _draw_shard(card: ModelCard, model_folder: str, shard: _Shard, out: str) -> None:
     from sfdi_dist.models.model import Model
+    from sfdi_dist.models.runtime import configure_tensorflow
     from sfdi_dist.report.figures import contact_sheet
 
-    share_the_machine()
-    patches = Model(card, model_folder).synthesize(name, count, seed)
-    group = name, patches, np.full((count, 2), -1)
+    configure_tensorflow()
+    patches = Model(card, model_folder).synthesize(shard.class_name, shard.count, shard.seed)
+    centres = np.full((shard.count, 2), _NO_POSITION)
     write_shard(
-        path,
-        [group],
+        f"{out}/{shard.path}",
+        [(shard.class_name, patches, centres)],
         patch_shape=patches.shape[1:],
         sample="synthetic",
         patient="synthetic",
         provenance=card.provenance,
         synthetic=True,
     )
-    if sheet:
-        files.write_bytes(sheet, contact_sheet(patches, name, card.provenance.instrument))
-
-
-def synthesize(
-    output: Output, cluster: Cluster, settings: Settings, model_folder: str, card: ModelCard, name: str, count: int
-) -> None:
-    """Replaces what an earlier run drew for this class and seed, and keeps the rest."""
-    out, label = output.folder, card.label_of(name)
-    stem = f"synthetic-{label + 1}-seed{settings.seed}"
-    counts = {
-        f"patches/{stem}-{start // _SHARD:05}.parquet": min(_SHARD, count - start) for start in range(0, count, _SHARD)
-    }
-    sheet, fingerprint = f"figures/{stem}.jpg", files.fingerprint(card.fingerprint, card.weights, count)
-    if (earlier := output.record.stages.get(stem)) and earlier.fingerprint == fingerprint and output.is_whole(earlier):
-        console.say("synthesize: up to date")
-        return
-    calls = []
-    for index, (path, size) in enumerate(counts.items()):
-        seed, sheet_path = (settings.seed, label, index), None if index else f"{out}/{sheet}"
-        calls.append((path, (card, model_folder, name, size, seed, f"{out}/{path}", sheet_path)))
-
-    def results() -> Iterator[object]:
-        if not cluster.is_given:
-            return starmap(_draw_shard, (arguments for _, arguments in calls))
-        gpus = cluster.connect([out, model_folder]).gpus_for(settings.gpus)
-        needs = Needs(
-            gpus=gpus, memory=memory_for(_SHARD * 4096 * card.provenance.instrument.channels, tensorflow=True)
-        )
-        return (result for _, result in fan_out(_draw_shard, calls, needs, "Synthesis"))
-
-    with output.stage(stem, settings) as stage, console.progress() as show:
-        files.sweep(f"{out}/patches", lambda file: file.startswith(f"{stem}-") and file.endswith(".parquet"))
-        for done, result in enumerate(results(), 1):
-            if isinstance(result, SfdiError):
-                raise result
-            show("shards", done, len(calls))
-        stage.fingerprint, stage.files = fingerprint, {path: output.size(path) for path in (*counts, sheet)}
-    console.say(f"{count} synthetic patches are in {out}/patches, and a contact sheet is {out}/{sheet}")
+    if shard.sheet_path:
+        sheet = contact_sheet(patches, shard.class_name, card.provenance.instrument)
+        files.write_bytes(f"{out}/{shard.sheet_path}", sheet)

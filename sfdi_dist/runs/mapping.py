@@ -1,39 +1,56 @@
-"""`sfdi map` and `sfdi properties`: maps of whole images, for each sample of a study."""
+"""The stage behind `sfdi map` and `sfdi properties`: maps of whole images, for each sample of a study."""
 
-from collections.abc import Callable, Iterator, Sequence
+import posixpath
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from sfdi_dist.errors import SfdiError
+from sfdi_dist.errors import UsageError
 from sfdi_dist.mapping.mapper import Mapper
-from sfdi_dist.models.card import ModelCard
-from sfdi_dist.runs.output import Output, attempt
-from sfdi_dist.runs.sample_files import clear_sample, map_sample, require_inputs_spared
+from sfdi_dist.runs.output import Output
+from sfdi_dist.runs.planning import SampleWork, plan_samples
+from sfdi_dist.runs.results import Results, attempt, record_results
+from sfdi_dist.runs.sample_files import is_ours, map_sample
+from sfdi_dist.runs.set_aside import SET_ASIDE
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Outcome
 from sfdi_dist.study.schema import Sample, Setup, Study
 
 WRITES = ("samples",)
-Results = Iterator[tuple[str, Outcome | SfdiError]]
-Dispatch = Callable[[Sequence[Sample]], Results]  # maps these samples into the output folder
+Dispatch = Callable[[Sequence[Sample]], Results]  # calls `try_sample` for each of these, here or on a cluster
 
 
 def try_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcome:
+    """Map one sample into `out`/samples/NAME. Trouble with it gives a failed outcome, and no exception."""
+
     def work() -> Outcome:
-        clear_sample(out, sample.sample)  # stale maps must not outlive a failure to replace them
+        files.sweep(f"{out}/samples/{sample.sample}")  # a killed worker leaves half-written files
         return map_sample(mapper, setup, sample, out)
 
     return attempt(work, sample)
 
 
 def map_study(output: Output, study: Study, mapper: Mapper, dispatch: Dispatch) -> None:
-    """Property maps, and margin maps too where the mapper has a model."""
-    require_inputs_spared(output.folder, study)
-    settings, maps = mapper.settings, mapper.settings.maps
-    network = settings.solver == "network" and ModelCard.read(str(mapper.model_folder)).weights.get("properties")
-    model = files.fingerprint(mapper.card.fingerprint, maps) if mapper.card else ""
-    with output.stage("maps", settings) as stage:
-        todo = output.plan(
-            "maps", study, mapper.light_model, settings.solver, network, maps.bin, maps.save_reflectance, model=model
-        )
+    """Bring the maps of a study up to date: property maps, and margin maps too where the mapper has a model.
+
+    It may be called again on the same `output`, for a study that has grown. Only the new samples are then mapped.
+    """
+    _require_inputs_spared(output.folder, study)
+    work = SampleWork("maps", map_sample.__module__, mapper.fingerprint, _maps_in_place)
+    with output.stage("maps", mapper.settings) as stage:
+        todo = plan_samples(output, study, work)
         with closing(dispatch(todo)) as results:  # type: ignore[type-var]
-            output.collect("maps", stage, todo, results)
+            record_results(output, work, stage, todo, results)
+
+
+def _maps_in_place(out: str, name: str) -> list[str]:
+    folder = f"samples/{name}"
+    return [f"{folder}/{file_name}" for file_name in files.children(f"{out}/{folder}") if is_ours(file_name)]
+
+
+def _require_inputs_spared(out: str, study: Study) -> None:
+    """Refuse a study that reads this folder's own results, as they may be set aside before they are read."""
+    for path in study.all_sources():
+        folder, file_name = posixpath.split(path)
+        is_a_result = files.parent(folder) == f"{out}/samples" and is_ours(file_name)
+        if is_a_result or path.startswith(f"{out}/{SET_ASIDE}/"):
+            raise UsageError(f"{path} is an input of the study, and would be replaced. Choose another --out.")

@@ -1,48 +1,56 @@
-"""An output folder while a command holds it: its lock, its record, and which samples still need work."""
+"""An output folder while a command holds it: its lock, its record, and its report."""
 
-import logging
 import platform
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import TypeVar, get_args
 
 from sfdi_dist import __version__
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.runs import console
+from sfdi_dist.runs.set_aside import SET_ASIDE, SetAsideResults, has_size
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
 from sfdi_dist.storage.lock import exclusive
-from sfdi_dist.storage.record import Outcome, RunRecord, SampleRecord
-from sfdi_dist.study.inputs import input_fingerprint
-from sfdi_dist.study.schema import Sample, Study
+from sfdi_dist.storage.record import Outcome, RunRecord, SampleStage
 
-Slot = Literal["ingest", "maps"]
-_ALWAYS_WRITTEN = "report.html", "specimens.csv", console.LOG
-_LIBRARIES = "numpy", "numba", "pyarrow", "ray", "tensorflow", "keras"
-_SAVE_EVERY = 2.0  # seconds, at the least
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
+_ALWAYS_WRITTEN = ("report.html", "specimens.csv", "verdicts.csv", SET_ASIDE, console.LOG)
+_RECORDED_LIBRARIES = ("numpy", "numba", "pyarrow", "ray", "tensorflow", "keras")
+_S3_THREADS = 16  # a request to S3 is mostly waiting
 
-def attempt(work: Callable[[], Outcome], sample: Sample) -> Outcome:
-    """One bad sample must not stop the others."""
-    try:
-        return work()
-    except SfdiError as error:
-        return Outcome(status="failed", error=str(error))
-    except Exception as error:
-        logging.getLogger(__name__).exception("Sample %s failed", sample.sample)
-        cause = f"unexpected {type(error).__name__}: {error}"
-        return Outcome(
-            status="failed", error=f"{sample.images or sample.reflectance}: {cause}. The log has the details."
-        )
+# The record grows with the study, so the pause between saves grows with the time that a save takes.
+_SHORTEST_PAUSE_S = 2.0
+_PAUSE_PER_SECOND_OF_SAVING = 30
 
 
 class Output:
+    """An output folder that this process holds. Get one from `opened`.
+
+    Attributes
+    ----------
+    folder
+        Its absolute path.
+    record
+        Its run.json. Changes are stored by `save`.
+    set_aside
+        The results that are no longer current.
+    failed
+        Whether a sample or a stage has failed since it was opened.
+    """
+
     def __init__(self, folder: str, confirm_hold: Callable[[], None]) -> None:
-        self.folder, self.record, self.failed = folder, RunRecord.read(folder), False
-        self._confirm_hold, self._next_save = confirm_hold, 0.0
+        self.folder = folder
+        self.record = RunRecord.read(folder)
+        self.set_aside = SetAsideResults(folder, self.record)
+        self.failed = False
+        self._confirm_hold = confirm_hold
+        self._next_save = 0.0
 
     @property
     def exit_status(self) -> int:
@@ -53,121 +61,94 @@ class Output:
         """Take these names in the folder as ours, unless something of the user's has one."""
         present = files.children(self.folder)
         for name in names:
+            if name in self.record.owned or name not in present:
+                continue
             path = f"{self.folder}/{name}"
-            if (
-                name not in self.record.owned
-                and name in present
-                and (not files.is_folder(path) or files.children(path))
-            ):
+            is_empty_folder = files.is_folder(path) and not files.children(path)
+            if not is_empty_folder:
                 raise UsageError(
                     f"{path} was not written by sfdi, and would be overwritten. Move it, or choose another --out."
                 )
         self.record.owned = sorted({*self.record.owned, *names})
 
     def save(self) -> None:
+        """Write run.json, provided that no other run has taken the folder over."""
         started = time.monotonic()
         self._confirm_hold()
         self.record.write(self.folder)
-        # The record grows with the study, so it is saved at a pace that keeps its share of the time small.
-        self._next_save = time.monotonic() + max(_SAVE_EVERY, 30 * (time.monotonic() - started))
+        ended = time.monotonic()
+        self._next_save = ended + max(_SHORTEST_PAUSE_S, _PAUSE_PER_SECOND_OF_SAVING * (ended - started))
+
+    def is_save_due(self) -> bool:
+        """Whether enough time has passed for another save to be cheap beside the work."""
+        return time.monotonic() > self._next_save
+
+    def write_report(self) -> None:
+        """Bring the run's page and its tables up to date with the record."""
+        from sfdi_dist.report.run import write_run_report
+
+        write_run_report(self.folder, self.record)
 
     @contextmanager
     def stage(self, name: str, settings: Settings) -> Iterator[Outcome]:
-        """Record a stage as pending, then as done or failed."""
-        outcome = self.record.stages[name] = Outcome()
+        """Record a stage as pending, and after the block as done or failed. An interrupted stage stays pending.
+
+        The block fills in the outcome that is yielded. It fails by raising, or by setting the outcome's `error`.
+        """
+        outcome = Outcome()
+        self.record.stages[name] = outcome
         self.record.settings[name] = settings.model_dump(mode="json")
         self.save()
         try:
             yield outcome
         except Exception as error:
-            outcome.status, outcome.error = "failed", str(error)
-            with suppress(SfdiError):
+            outcome.status = "failed"
+            outcome.error = str(error)
+            with suppress(SfdiError):  # the first error is the one to tell
                 self.save()
             raise
-        outcome.status = "failed" if outcome.error else "done"
-        self.failed |= bool(outcome.error)
+        if outcome.error:
+            outcome.status = "failed"
+            self.failed = True
+        else:
+            outcome.status = "done"
         self.save()
 
     def outdate(self, *stages: str) -> None:
-        """What these stages were made from has changed, so their results leave the report until they run again."""
-        for name in self.record.stages.keys() & stages:
-            self.record.stages[name].status = "pending"
-        for sample in self.record.samples.values() if "maps" in stages else ():
-            sample.maps = sample.maps and Outcome()
+        """Take these stages out of the report until they run again, because what they were made from has changed."""
+        for name in stages:
+            if name in self.record.stages:
+                self.record.stages[name].status = "pending"
+        if "maps" in stages:
+            self.for_each(self._outdate_maps, self.record.outcomes("maps").items())
+
+    def _outdate_maps(self, named: tuple[str, Outcome]) -> None:
+        name, maps = named
+        self.set_aside.add(name, "maps", maps, "The model has been trained again.")
+        self.record.set_outcome("maps", name, Outcome())
 
     def outdate_incomplete(self) -> None:
-        """Stages whose files the user has moved or deleted leave the report, which could not show them."""
+        """Take out of the report the stages whose files the user has moved or deleted, as it could not show them."""
         for stage in self.record.stages.values():
             if stage.status == "done" and not self.is_whole(stage):
                 stage.status = "pending"
 
     def is_whole(self, outcome: Outcome | None) -> bool:
         """Whether it is done, and the files that it wrote are still there."""
-        try:
-            return bool(
-                outcome and outcome.status == "done" and all(self.size(p) == size for p, size in outcome.files.items())
-            )
-        except SfdiError:
+        if outcome is None or outcome.status != "done":
             return False
+        return all(has_size(f"{self.folder}/{path}", size) for path, size in outcome.files.items())
 
     def size(self, path: str) -> int:
+        """The bytes in a file, given its path under the folder."""
         return files.size(f"{self.folder}/{path}")
 
-    def plan(self, slot: Slot, study: Study, *depends_on: Any, model: str = "") -> list[Sample]:
-        """The samples whose results are missing or stale. They are recorded as pending before any file changes."""
-        setups: dict[str | None, str] = {}
-
-        def fingerprint_of(sample: Sample) -> str:
-            key = sample.images and (sample.reference or "")
-            try:
-                if key not in setups:
-                    setups[key] = input_fingerprint(study.for_sample(sample))
-                return f"{files.fingerprint(setups[key], input_fingerprint(sample), depends_on, __version__)}/{model}"
-            except SfdiError:
-                return ""  # the worker meets the same trouble, and reports it
-
-        def examine(sample: Sample) -> Outcome:
-            earlier, wanted = getattr(self.record.samples.get(sample.sample), slot, None), fingerprint_of(sample)
-            # Maps made with a model hold the property maps too.
-            if wanted and earlier and earlier.fingerprint.startswith(wanted) and self.is_whole(earlier):
-                return earlier
-            return Outcome(fingerprint=wanted)
-
-        with ThreadPoolExecutor(16 if files.is_remote(self.folder) else 1) as pool:
-            names = (sample.sample for sample in study.samples)
-            outcomes = dict(zip(names, pool.map(examine, study.samples), strict=True))
-        for name in outcomes:
-            self.record.samples.setdefault(name, SampleRecord())
-        for name, record in list(self.record.samples.items()):
-            setattr(record, slot, outcomes.get(name))
-            if not (record.ingest or record.maps):
-                del self.record.samples[name]
-        self.save()
-        return [sample for sample in study.samples if outcomes[sample.sample].status == "pending"]
-
-    def collect(
-        self, slot: Slot, stage: Outcome, todo: Sequence[Sample], results: Iterable[tuple[str, Outcome | SfdiError]]
-    ) -> None:
-        """Record each (sample name, result) as it comes."""
-        said: set[str] = set()
-        with console.progress() as show:
-            show(slot, 0, len(todo))
-            for done, (name, result) in enumerate(results, 1):
-                outcome = result if isinstance(result, Outcome) else Outcome(status="failed", error=str(result))
-                outcome.fingerprint = getattr(self.record.samples[name], slot).fingerprint
-                setattr(self.record.samples[name], slot, outcome)
-                for text in (outcome.error, *outcome.warnings):
-                    if text and text not in said:  # a reference's trouble is every sample's
-                        said.add(text)
-                        tell = console.complain if text == outcome.error else console.warn
-                        tell(f"{name}: {text}")
-                show(slot, done, len(todo))
-                if time.monotonic() > self._next_save:
-                    self.save()
-        outcomes = [outcome for record in self.record.samples.values() if (outcome := getattr(record, slot))]
-        if failed := sum(outcome.status != "done" for outcome in outcomes):
-            stage.error = f"{failed} of {len(outcomes)} samples failed."
-        console.say(f"{slot}: {len(todo) - failed} done, {len(outcomes) - len(todo)} up to date, {failed} failed")
+    def for_each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`function` of each item, in order. For a folder in S3, several calls are made at once."""
+        if not files.is_remote(self.folder):
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(_S3_THREADS) as pool:
+            return list(pool.map(function, items))
 
 
 def require_ingested(out: str) -> None:
@@ -176,18 +157,57 @@ def require_ingested(out: str) -> None:
         raise UsageError(f"{out} holds no ingested patches. Run `sfdi ingest STUDY --out {out}` first.")
 
 
+def _versions() -> dict[str, str]:
+    versions = {"sfdi-dist": __version__, "python": platform.python_version()}
+    for library in _RECORDED_LIBRARIES:
+        versions[library] = version(library)
+    return versions
+
+
+def _what_is_kept(output: Output) -> str:
+    """One or two sentences for a user who has interrupted a command."""
+    record = output.record
+    kept = []
+    for sample_stage in get_args(SampleStage):
+        statuses = [outcome.status for outcome in record.outcomes(sample_stage).values()]
+        if "done" in statuses:
+            results = "patches" if sample_stage == "ingest" else "maps"
+            kept.append(f"the {results} of {statuses.count('done')} of {len(statuses)} samples")
+    if "train" in record.stages:
+        is_trained = record.stages["train"].status == "done"
+        kept.append("the model" if is_trained else "the networks that had finished and the last checkpoint, if any")
+    if "evaluate" in record.stages:
+        kept.append("the folds that had finished")
+
+    if kept:
+        text = f"Kept in {output.folder}: {'; '.join(kept)}."
+    else:
+        text = f"Nothing new had been finished in {output.folder}."
+    if record.set_aside:
+        text += f" Earlier results are in {output.folder}/{SET_ASIDE}."
+    return text
+
+
 @contextmanager
 def opened(folder: str, *writes: str, keep_log: bool = True) -> Iterator[Output]:
-    """Hold an output folder in which these names will be written, and leave its report up to date."""
-    from sfdi_dist.report.run import write_run_report
+    """Hold an output folder for the length of the block, and leave its record and its report up to date.
 
+    A KeyboardInterrupt passes through, with a note that says what was kept.
+
+    Parameters
+    ----------
+    folder
+        The output folder, local or in S3. It is made if need be.
+    writes
+        The names in it that the block will write. The folder is refused if something of the user's has one.
+    keep_log
+        Whether all that libraries print in this process goes to the folder's log, in place of the terminal.
+    """
     folder = files.absolute(folder)
     with exclusive(folder) as confirm_hold, ExitStack() as resources:
         output = Output(folder, confirm_hold)
         output.claim(*_ALWAYS_WRITTEN, *writes)
-        output.record.versions = {"sfdi-dist": __version__, "python": platform.python_version()} | {
-            name: version(name) for name in _LIBRARIES
-        }
+        output.record.versions = _versions()
         output.outdate_incomplete()
         output.save()
         files.sweep(folder)
@@ -195,10 +215,12 @@ def opened(folder: str, *writes: str, keep_log: bool = True) -> Iterator[Output]
             resources.enter_context(console.chatter_logged(f"{folder}/{console.LOG}"))
         try:
             yield output
-        except BaseException:
+            output.write_report()
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                error.add_note(_what_is_kept(output))
             with suppress(SfdiError):  # the first error is the one to tell
                 output.save()
-                write_run_report(folder, output.record)
+                output.write_report()
             raise
-        write_run_report(folder, output.record)
         console.say(f"Report: {folder}/report.html")

@@ -7,14 +7,17 @@ from pydantic import BaseModel, Field, computed_field
 from sfdi_dist.optics.instrument import Instrument
 from sfdi_dist.optics.problem import Problem
 from sfdi_dist.storage import files
-from sfdi_dist.storage.formats import Stored
+from sfdi_dist.storage.formats import RUN_FORMAT, SHARD_FORMAT, Stored
 
 Status = Literal["pending", "done", "failed"]
+SampleStage = Literal["ingest", "maps"]  # the stages that have a result for each sample
+MovableStage = Literal["ingest", "maps", "synthesize"]  # the stages whose results can be set aside
 
 
 class Provenance(Stored):
     """What patches were measured with. Shards carry it, and a model inherits it."""
 
+    format_version: int = SHARD_FORMAT
     instrument: Instrument
     light_model: Literal["transport", "analytic"]
     refractive_index: float
@@ -27,19 +30,18 @@ class Provenance(Stored):
 
     @property
     def problem(self) -> Problem:
+        """What a solver needs to know to estimate optical properties from these patches."""
         return Problem(self.property_frequencies, self.refractive_index, self.light_model, self.gamma)
 
 
 class Outcome(BaseModel):
-    """Of a stage, or of one sample in a stage."""
+    """How a stage ended, or one sample in a stage, and what it wrote."""
 
     status: Status = "pending"
     fingerprint: str = ""
-    """Of the inputs, settings and model. Work is done again when it changes."""
+    """A digest of the inputs, the settings, the model and the code. Work is done again when it changes."""
     inputs: str = ""
-    """A sample's fingerprint of its input files and its part of the study alone."""
-    model: str = ""
-    """For margin maps, the fingerprint of the model and of the settings that only they depend on."""
+    """For a sample, a digest of its input files and its part of the study alone."""
     stale: str | None = None
     """Why a finished result no longer stands for its sample, as a sentence. None while it does."""
     error: str | None = None
@@ -50,20 +52,29 @@ class Outcome(BaseModel):
 
 
 class SampleRecord(BaseModel):
+    """One sample's outcome in each stage whose study lists it."""
+
+    identity: dict[str, Any] = Field(default_factory=dict)
+    """What the study says of it, such as its patient and its specimen. This is known even if it fails."""
     ingest: Outcome | None = None
     maps: Outcome | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def status(self) -> Status:
-        statuses = {outcome.status for outcome in (self.ingest, self.maps) if outcome}
-        return "failed" if "failed" in statuses else "pending" if "pending" in statuses else "done"
+        """The worst status among its stages."""
+        statuses = {outcome.status for outcome in (self.ingest, self.maps) if outcome is not None}
+        if "failed" in statuses:
+            return "failed"
+        if "pending" in statuses:
+            return "pending"
+        return "done"
 
 
 class SetAside(BaseModel):
     """A result that is no longer current, and is kept until its replacement exists."""
 
-    stage: Literal["ingest", "maps", "synthesize"]
+    stage: MovableStage
     folder: str
     """Where its files are now, under the output folder."""
     reason: str
@@ -73,6 +84,9 @@ class SetAside(BaseModel):
 
 
 class RunRecord(Stored):
+    """All that is known of an output folder."""
+
+    format_version: int = RUN_FORMAT
     versions: dict[str, str] = Field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """By stage."""
@@ -88,8 +102,24 @@ class RunRecord(Stored):
 
     @classmethod
     def read(cls, out: str) -> "RunRecord":
+        """The record of the folder `out`, or an empty one if it has none yet."""
         path = f"{out}/run.json"
-        return cls.from_stored(files.read_json(path), path) if files.exists(path) else cls()
+        if not files.exists(path):
+            return cls()
+        return cls.from_stored(files.read_json(path), path)
 
     def write(self, out: str) -> None:
+        """Replace the record of the folder `out`, in one step."""
         files.write_bytes(f"{out}/run.json", self.model_dump_json(indent=1).encode())
+
+    def outcomes(self, stage: SampleStage) -> dict[str, Outcome]:
+        """Each sample's outcome in this stage, by name. Samples that the stage's study lacks are left out."""
+        found = {name: getattr(sample, stage) for name, sample in self.samples.items()}
+        return {name: outcome for name, outcome in found.items() if outcome is not None}
+
+    def set_outcome(self, stage: SampleStage, name: str, outcome: Outcome | None) -> None:
+        """Record a sample's outcome in a stage. None takes it out, and out of the record if no stage has it."""
+        sample = self.samples.setdefault(name, SampleRecord())
+        setattr(sample, stage, outcome)
+        if sample.ingest is None and sample.maps is None:
+            del self.samples[name]

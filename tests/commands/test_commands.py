@@ -8,8 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 import tifffile
 
-from sfdi_dist.commands import all as commands
-from sfdi_dist.commands.all import Options
+from sfdi_dist.commands import init, properties, synthesize
+from sfdi_dist.commands import map as map_command
+from sfdi_dist.commands import run as run_command
+from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import UsageError
 from tests.helpers import SHARED, needs_shared, read_json, sfdi, simulated_sample, variant_of
 
@@ -67,7 +69,7 @@ def test_a_second_run_does_only_what_changed_and_leaves_nothing_stale(cohort, tm
 
     def redone(status=0, **maps):
         before = modified(out / "samples")
-        assert commands.properties(study, str(out), None, Options(changes={"maps": maps})) == status
+        assert properties.main(study, str(out), None, Options(changes={"maps": maps})) == status
         return {path.split("/")[0][-1] for path, time in modified(out / "samples").items() if before.get(path) != time}
 
     assert redone(save_reflectance=True) == {"1", "2", "3"}
@@ -89,31 +91,31 @@ def test_nothing_of_the_users_is_overwritten(cohort, tmp_path, name):
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).write_text("{}")
     with pytest.raises(UsageError, match="not written by sfdi"):
-        commands.properties(str(cohort), str(tmp_path), None, Options())
+        properties.main(str(cohort), str(tmp_path), None, Options())
     assert (tmp_path / name).read_text() == "{}"
 
 
 def test_run_writes_nothing_in_a_folder_that_it_refuses(cohort, tmp_path):
     (tmp_path / "model").write_text("mine")
     with pytest.raises(UsageError, match="not written by sfdi"):
-        commands.run(str(cohort), str(tmp_path), Options())
+        run_command.main(str(cohort), str(tmp_path), Options())
     assert [path.name for path in tmp_path.glob("[!.]*")] == ["model"]
 
 
 def test_a_saved_cube_is_not_deleted_by_the_run_that_reads_it(cohort, tmp_path):
     out, cube = str(tmp_path / "out"), tmp_path / "out/samples/sim0-001/reflectance.ome.tif"
     study = str(variant_of(cohort, tmp_path, [simulated_sample(cohort, 0)]))
-    commands.properties(study, out, None, Options(changes={"maps": {"save_reflectance": True}}))
+    properties.main(study, out, None, Options(changes={"maps": {"save_reflectance": True}}))
     variant_of(cohort, tmp_path, [{"sample": "sim0-001", "reflectance": str(cube)}])
     with pytest.raises(UsageError, match="is an input of the study"):
-        commands.properties(study, out, None, Options())
+        properties.main(study, out, None, Options())
     assert cube.exists()
 
 
 def test_simulate_and_init_overwrite_nothing(tmp_path):
-    commands.init(str(tmp_path))
+    init.main(str(tmp_path))
     with pytest.raises(UsageError, match="already exists"):
-        commands.init(str(tmp_path))
+        init.main(str(tmp_path))
     assert "not written by sfdi" in sfdi("simulate", "--out", tmp_path, status=2)
     assert "frequencies_per_mm" in sfdi("simulate", "--out", tmp_path / "a", "--frequencies", "0", status=2)
 
@@ -121,7 +123,7 @@ def test_simulate_and_init_overwrite_nothing(tmp_path):
 def test_names_stay_text(cohort, run, tmp_path):
     for name in ("=1+1", "Müller 03", "a[1] #%"):
         study = variant_of(cohort, tmp_path, [simulated_sample(cohort, 0, sample=name, patient="<b>x</b>")])
-        assert commands.map_study(str(study), str(run / "model"), str(tmp_path / "out"), Options()) == 0
+        assert map_command.main(str(study), str(run / "model"), str(tmp_path / "out"), Options()) == 0
         assert read_json(tmp_path / "out/samples" / name / "margins.json")["trained_on_patient"] is False
         for page in (tmp_path / "out/report.html", tmp_path / "out/samples" / name / "report.html"):
             assert "<b>x" not in page.read_text(encoding="utf-8") and "&lt;b&gt;x" in page.read_text(encoding="utf-8")
@@ -137,7 +139,7 @@ def test_names_stay_text(cohort, run, tmp_path):
 def test_a_model_refuses_another_instrument(cohort, run, tmp_path, change):
     study = variant_of(cohort, tmp_path, [simulated_sample(cohort, 0)], **change)
     with pytest.raises(UsageError, match=f"another instrument.*{next(iter(change))}"):
-        commands.map_study(str(study), str(run / "model"), str(tmp_path / "out"), Options())
+        map_command.main(str(study), str(run / "model"), str(tmp_path / "out"), Options())
 
 
 def test_what_cannot_be_measured_is_never_called_clear(cohort, run, tmp_path):
@@ -145,7 +147,7 @@ def test_what_cannot_be_measured_is_never_called_clear(cohort, run, tmp_path):
     frames[:, 60:80, 60:80], frames[5, 90:110, 60:80] = 0, 65535
     tifffile.imwrite(tmp_path / "scan.tif", frames)
     study = variant_of(cohort, tmp_path, [simulated_sample(cohort, 3, images="scan.tif")])
-    commands.map_study(
+    map_command.main(
         str(study), str(run / "model"), str(tmp_path / "out"), Options(changes={"maps": {"threshold": 0.999999}})
     )
     classes = tifffile.imread(tmp_path / "out/samples/sim0-004/classes.ome.tif")
@@ -154,7 +156,7 @@ def test_what_cannot_be_measured_is_never_called_clear(cohort, run, tmp_path):
 
 
 def test_synthetic_patches_have_the_shards_schema(run, tmp_path):
-    assert commands.synthesize(str(run / "model"), "carcinoma", 70, str(tmp_path), Options()) == 0
+    assert synthesize.main(str(run / "model"), "carcinoma", 70, str(tmp_path), Options()) == 0
     table = pq.read_table(tmp_path / "patches")
     assert table.schema.equals(pq.read_table(run / "patches").schema) and len(table) == 70
     assert {tuple(row.values()) for row in table.select(["label", "y", "x", "synthetic"]).to_pylist()} == {
@@ -164,4 +166,4 @@ def test_synthetic_patches_have_the_shards_schema(run, tmp_path):
     assert (patches > 0).all() and (patches <= 1).all() and patches.std(axis=(1, 2)).min() > 0
     assert len(list((tmp_path / "figures").glob("synthetic-*.jpg"))) == 1
     with pytest.raises(UsageError, match="Choose from adipose"):
-        commands.synthesize(str(run / "model"), "bone", 1, str(tmp_path), Options())
+        synthesize.main(str(run / "model"), "bone", 1, str(tmp_path), Options())

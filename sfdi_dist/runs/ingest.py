@@ -1,0 +1,141 @@
+"""Ingesting one sample, from its scan to its shard of labelled patches."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Literal, Self
+
+import numpy as np
+
+from sfdi_dist.acquisition.scan import Scan, read_scan
+from sfdi_dist.runs.results import attempt
+from sfdi_dist.settings import PATCH, Settings
+from sfdi_dist.storage import files
+from sfdi_dist.storage.record import Outcome, Provenance
+from sfdi_dist.storage.shards import ROW_GROUP, shard_path, write_shard
+from sfdi_dist.study.schema import Sample, Setup
+from sfdi_dist.training.patches import choose_centres, cut_patches
+
+
+@dataclass(frozen=True)
+class ShardSettings:
+    """The settings that shape a shard. Ingest is shown no others, so a digest of these cannot leave one out."""
+
+    light_model: Literal["transport", "analytic"]
+    patches_per_class: int
+    seed: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """Pick them from all the settings."""
+        return cls(**{field.name: getattr(settings, field.name) for field in fields(cls)})
+
+
+def provenance_of(setup: Setup, settings: ShardSettings) -> Provenance:
+    """What a study's patches are measured with."""
+    used, gamma = setup.inversion()
+    return Provenance(
+        instrument=setup.instrument(),
+        light_model=settings.light_model,
+        refractive_index=setup.refractive_index,
+        gamma=gamma,
+        property_frequencies=tuple(setup.frequencies_per_mm[index] for index in used),
+        classes=setup.grouped_classes,
+        malignant=setup.grouped_malignant,
+        simulated=setup.simulated,
+    )
+
+
+def description_of(sample: Sample) -> dict[str, str | None]:
+    """The part of an ingested sample's summary that is copied from the study."""
+    return {
+        "patient": sample.patient,
+        "specimen": sample.specimen_name,
+        "face": sample.face,
+        "pathology": sample.pathology,
+    }
+
+
+def shard_in_place(out: str, name: str) -> list[str]:
+    """The path under `out` of a sample's shard, in a list that is empty if there is no such file."""
+    path = shard_path(out, name)
+    if not files.exists(path):
+        return []
+    return [path.removeprefix(f"{out}/")]
+
+
+def ingest_sample(setup: Setup, sample: Sample, settings: Settings, out: str) -> Outcome:
+    """Demodulate and calibrate a labelled sample, and write its patches to `out`/patches.
+
+    Trouble with the sample gives a failed outcome, and no exception.
+
+    Returns
+    -------
+    An outcome whose summary holds `description_of(sample)`. If the scan was read, it also holds `digests`, by which
+    the scan is known under any name. If a shard was written, `groups` gives each row group's class and number of
+    patches, and `contents` is a digest of what the shard holds.
+    """
+    return attempt(lambda: _ingest(setup, sample, ShardSettings.of(settings), out), sample)
+
+
+def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> Outcome:
+    outcome = Outcome(status="done", summary=description_of(sample))
+    label_source = sample.labels or sample.masks
+    if not label_source:
+        return outcome
+
+    scan = read_scan(setup, sample, settings.light_model)
+    outcome.warnings.extend(scan.warnings)
+    outcome.summary["digests"] = sorted(scan.digests)
+
+    provenance = provenance_of(setup, settings)
+    groups = _row_groups(scan, sample, provenance.classes, settings)
+    if not groups:
+        outcome.warnings.append(f"{label_source}: no usable label lies {PATCH // 2} pixels inside the frame.")
+        return outcome
+
+    path = shard_path(out, sample.sample)
+    outcome.summary["groups"] = [(label, len(centres)) for label, centres in groups]
+    outcome.summary["contents"] = _write_patches(path, scan, sample, groups, provenance)
+    outcome.files[path.removeprefix(f"{out}/")] = files.size(path)
+    return outcome
+
+
+def _row_groups(
+    scan: Scan, sample: Sample, classes: tuple[str, ...], settings: ShardSettings
+) -> list[tuple[str, np.ndarray]]:
+    """The class name and the patches' centres (n, 2) for each row group of the shard."""
+    groups = []
+    chosen = choose_centres(scan, sample.sample, per_class=settings.patches_per_class, seed=settings.seed)
+    for class_number, centres in chosen:
+        for start in range(0, len(centres), ROW_GROUP):
+            groups.append((classes[class_number - 1], centres[start : start + ROW_GROUP]))
+    return groups
+
+
+def _write_patches(
+    path: str, scan: Scan, sample: Sample, groups: list[tuple[str, np.ndarray]], provenance: Provenance
+) -> str:
+    """Write the shard, and return a digest of what it holds.
+
+    Training goes by this digest, so that touching or moving a scan does not start it again.
+    """
+    digest = hashlib.sha256()
+
+    def cut_each_group() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        for label, centres in groups:
+            patches = cut_patches(scan.cube, centres)
+            digest.update(patches.data)
+            digest.update(centres.tobytes())
+            yield label, patches, centres
+
+    write_shard(
+        path,
+        cut_each_group(),
+        patch_shape=(PATCH, PATCH, provenance.instrument.channels),
+        sample=sample.sample,
+        patient=str(sample.patient),
+        provenance=provenance,
+    )
+    labels = [label for label, _ in groups]
+    return files.fingerprint(digest.hexdigest(), labels, provenance.instrument, provenance.light_model)
