@@ -11,15 +11,23 @@ from sfdi_dist.runs.output import opened
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.study.loading import load_study
 
-_UNSEEN_SPECIMENS = 4
-_UNSEEN_SHAPE = (1024, 1024)
+_AS_SPECIMENS_ARRIVE = Cohort(
+    spread=True,
+    islands=3,
+    backdrop="gauze",
+    blood_film_um=10,
+    dome_mm=5,
+    objects=("ink", "suture", "clip"),
+    prevalence=0.3,
+)
+_UNSEEN_SLICES = replace(_AS_SPECIMENS_ARRIVE, patients=4, shape=(1024, 1024), view="slice", dome_mm=0)
 
 
 def main(out: str, options: Options) -> int:
     """Run the whole demonstration in the folder `out`, and return the exit status."""
     settings = options.settings()
-    cohort = Cohort(seed=settings.seed)
-    unseen = replace(cohort, patients=_UNSEEN_SPECIMENS, shape=_UNSEEN_SHAPE, seed=settings.seed + 1, view="slice")
+    cohort = replace(_AS_SPECIMENS_ARRIVE, seed=settings.seed)
+    unseen = replace(_UNSEEN_SLICES, seed=settings.seed + 1)
     with opened(out, "cohort", "unseen", *run.WRITES) as output, options.cluster() as cluster:
         cohort_path = simulate(cohort, f"{output.folder}/cohort")
         unseen_path = simulate(unseen, f"{output.folder}/unseen")

@@ -30,6 +30,7 @@ Gpus = Annotated[bool | None, Option(help="Whether to use GPUs. [default: where 
 Folds = Annotated[int | None, Option(help="How many groups the patients are split into. [default: 5]")]
 Bin = Annotated[int | None, Option(help="Average this many pixels each way before estimating properties.")]
 SaveReflectance = Annotated[bool | None, Option(help="Also write the calibrated cube.")]
+Uncertainty = Annotated[bool | None, Option(help="Also write each property's standard deviation.")]
 Threshold = Annotated[
     float | None, Option(help="Probability from which tissue counts as malignant. [default: the model's]")
 ]
@@ -47,7 +48,7 @@ Stages = Annotated[
 # Where each option's setting, which has the same name, stands in a settings file.
 _AT_THE_TOP = ("preset", "seed", "light_model", "solver", "gpus", "folds")
 _IN_A_SECTION = {
-    "maps": ("bin", "save_reflectance", "threshold", "margin_mm", "smallest_region_mm2", "stride"),
+    "maps": ("bin", "save_reflectance", "uncertainty", "threshold", "margin_mm", "smallest_region_mm2", "stride"),
     "training": ("workers", "stages"),
 }
 
