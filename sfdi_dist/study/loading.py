@@ -25,7 +25,6 @@ def load_study(
     light_model: str = "transport",
     guard: Guard = lambda path: None,
     allow_empty: bool = False,
-    model: str | None = None,
 ) -> Study:
     """Read and check a study file and its tables. No scan is read.
 
@@ -66,7 +65,7 @@ def load_study(
         raise refuse(path, [*problems, *explained(error, Study)]) from error
     problems += contradictions(study)
     problems += _transposed_tables(fields, len(study.wavelengths_nm))
-    problems += _optical_problems(study, model or light_model)
+    problems += _optical_problems(study, light_model)
     if problems:
         raise refuse(path, problems)
     return study
