@@ -1,10 +1,11 @@
 """Optical properties from reflectance."""
 
 import hashlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,11 @@ from sfdi_dist.optics.blocks import MUA, MUSP, Pixels
 from sfdi_dist.optics.fit import FitSolver
 from sfdi_dist.optics.light import as_frequencies, light_model
 from sfdi_dist.optics.lookup import LookupSolver
-from sfdi_dist.optics.newton import NewtonSolver
-from sfdi_dist.optics.problem import GAMMA, Problem
+from sfdi_dist.optics.newton import NewtonSolver, tabulated_floor
+from sfdi_dist.optics.problem import GAMMA, Grid, Problem, noise_floors
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.optics.transport import TABLE_PATH
+from sfdi_dist.optics.uncertainty import standard_deviations
 from sfdi_dist.settings import gamma_to_assume
 from sfdi_dist.source_digest import source_digest
 from sfdi_dist.storage.files import read_arrays, write_arrays
@@ -37,6 +39,10 @@ class PropertyMaps:
     musp: np.ndarray  # mm⁻¹
     gamma: np.ndarray | None  # None where γ is not estimated
     quality: np.ndarray
+    # The standard deviations that the noise of R gives each property; None where no noise was given.
+    mua_sd: np.ndarray | None = None
+    musp_sd: np.ndarray | None = None
+    gamma_sd: np.ndarray | None = None
 
 
 class PropertyEstimator:
@@ -76,17 +82,23 @@ class PropertyEstimator:
         self.problem = Problem(frequencies, float(n), model, gamma_to_assume(frequencies, gamma))
         self._solve = _make_solver(solver, self.problem, model_folder)
 
-    def __call__(self, rd: ArrayLike) -> PropertyMaps:
-        """Estimate maps (...) from one wavelength's reflectance (frequency, ...). Masked values count as missing."""
+    def __call__(self, rd: ArrayLike, *, noise: ArrayLike | None = None) -> PropertyMaps:
+        """Estimate maps (...) from one wavelength's reflectance (frequency, ...). Masked values count as missing.
+
+        `noise` is as for `of_cube`: one value, one for each frequency, or one for each value of `rd`.
+        """
         rd = masked_to_nan(rd, "Reflectance")
         frequencies = len(self.problem.fx)
         if rd.shape[:1] != (frequencies,):
             raise SfdiError(f"Reflectance must start with an axis of {frequencies} frequencies, not {rd.shape}.")
-        maps = self.of_cube(rd[None])
-        gamma = None if maps.gamma is None else maps.gamma[0]
-        return PropertyMaps(maps.mua[0], maps.musp[0], gamma, maps.quality[0])
+        if noise is not None:
+            noise = _noise_like(rd, noise)[None]
+        maps = self.of_cube(rd[None], noise=noise)
+        return replace(maps, **{name: values[0] for name, values in vars(maps).items() if values is not None})
 
-    def of_cube(self, cube: ArrayLike, quality: ArrayLike | None = None) -> PropertyMaps:
+    def of_cube(
+        self, cube: ArrayLike, quality: ArrayLike | None = None, *, noise: ArrayLike | None = None
+    ) -> PropertyMaps:
         """Estimate the properties at every wavelength.
 
         Parameters
@@ -95,6 +107,10 @@ class PropertyEstimator:
             Reflectance, (wavelength, frequency, ...). NaN and masked values are flagged as LOW_SIGNAL.
         quality
             `Quality` flags, (wavelength, ...). Flagged pixels keep their flags and are left unknown.
+        noise
+            The standard deviation of R, along the cube's first axes: one value, one for each wavelength, one for each
+            (wavelength, frequency), or the cube's whole shape. With it, the solver weighs by each channel's median
+            noise, and the maps have their standard deviations.
 
         Returns
         -------
@@ -107,21 +123,86 @@ class PropertyEstimator:
                 f"The cube must be (wavelength, frequency, ...) with {frequencies} frequencies, not {cube.shape}. "
                 "For one wavelength, call the estimator itself."
             )
-        wavelengths = len(cube)
-        map_shape = (wavelengths, *cube.shape[2:])
-        pixel_count = int(np.prod(cube.shape[2:]))
+        if noise is None:
+            return self.of_noisy_cube(cube, quality, typical_noise=np.full(cube.shape[:2], np.nan))
+        deviations = _noise_like(cube, noise)
+        by_channel = np.ma.masked_invalid(deviations.reshape(*cube.shape[:2], math.prod(cube.shape[2:])))
+        typical_noise = np.ma.median(by_channel, axis=-1).filled(np.nan)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.of_noisy_cube(cube, quality, typical_noise, (deviations / cube) ** 2)
 
+    def of_noisy_cube(
+        self,
+        cube: np.ndarray,
+        quality: ArrayLike | None,
+        typical_noise: np.ndarray,
+        relative_variances: Iterable[np.ndarray] | None = None,
+    ) -> PropertyMaps:
+        """As `of_cube`, with the noise in the form that a scan gives it.
+
+        Parameters
+        ----------
+        cube, quality
+            As for `of_cube`.
+        typical_noise
+            The standard deviation of R to weigh by, as (wavelength, frequency). It is NaN where it is not known.
+        relative_variances
+            For each wavelength in turn, the variance of log R as (frequency, ...). Without them the maps have no
+            standard deviations, and are otherwise the same.
+        """
+        wavelengths, frequencies = cube.shape[:2]
+        map_shape = (wavelengths, *cube.shape[2:])
+        pixel_count = math.prod(cube.shape[2:])
         flags = _starting_flags(quality, map_shape).reshape(wavelengths, pixel_count)
         properties = np.empty((wavelengths, self.problem.unknowns, pixel_count), np.float32)
+        deviations = np.empty_like(properties)  # takes no memory unless it is filled
+        variances = None if relative_variances is None else iter(relative_variances)
+
         for wavelength in range(wavelengths):
             rd = np.ascontiguousarray(cube[wavelength], np.float32).reshape(frequencies, pixel_count)
-            self._solve(Pixels(rd, flags[wavelength], properties[wavelength]))
-        return PropertyMaps(
-            mua=properties[:, MUA].reshape(map_shape),
-            musp=properties[:, MUSP].reshape(map_shape),
-            gamma=properties[:, GAMMA].reshape(map_shape) if self.problem.gamma is None else None,
-            quality=flags.reshape(map_shape),
-        )
+            pixels = Pixels(rd, flags[wavelength], properties[wavelength], self._floors(typical_noise[wavelength]))
+            self._solve(pixels)
+            if variances is not None:
+                variance = next(variances).reshape(frequencies, pixel_count)
+                deviations[wavelength] = standard_deviations(self.problem, self._grid, pixels, variance)
+
+        mua, musp, gamma = _by_property(properties, map_shape)
+        maps = PropertyMaps(mua, musp, gamma, flags.reshape(map_shape))
+        if variances is None:
+            return maps
+        mua_sd, musp_sd, gamma_sd = _by_property(deviations, map_shape)
+        return replace(maps, mua_sd=mua_sd, musp_sd=musp_sd, gamma_sd=gamma_sd)
+
+    def _floors(self, noise: np.ndarray) -> np.ndarray:
+        """The floors by which the solver will weigh frequencies that have this noise."""
+        floors = noise_floors(noise.astype(float))
+        if isinstance(self._solve, NewtonSolver):
+            floors[:] = tabulated_floor(floors)
+        return floors
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return self.problem.grid()
+
+
+def _by_property(values: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Values (wavelength, property, pixel) as maps of this shape, for μa, μs′ and, if it is estimated, γ."""
+    gamma = values[:, GAMMA].reshape(shape) if values.shape[1] > GAMMA else None
+    return values[:, MUA].reshape(shape), values[:, MUSP].reshape(shape), gamma
+
+
+def _noise_like(rd: np.ndarray, noise: ArrayLike) -> np.ndarray:
+    """The caller's noise in the shape of `rd`. Its axes are the first of `rd`, where NumPy would take the last."""
+    deviations = masked_to_nan(noise, "`noise`").astype(np.float32)
+    if (deviations < 0).any():
+        raise SfdiError("`noise` is a standard deviation, and cannot be negative.")
+    new_axes = tuple(range(deviations.ndim, rd.ndim))
+    try:
+        return np.broadcast_to(np.expand_dims(deviations, new_axes), rd.shape)
+    except ValueError:
+        raise SfdiError(
+            f"`noise` must be one value, or have the first axes of the reflectance {rd.shape}, not {deviations.shape}."
+        ) from None
 
 
 def _starting_flags(quality: ArrayLike | None, shape: tuple[int, ...]) -> np.ndarray:
@@ -151,7 +232,7 @@ def _make_solver(name: str, problem: Problem, model_folder: str | Path | None) -
     raise UsageError(f"There is no solver {name!r}. Choose fast, fit or network.")
 
 
-@lru_cache(maxsize=2)  # each holds up to 80 MB
+@lru_cache(maxsize=2)  # each holds up to 80 MB, and `fast` as much again for each of two levels of high noise
 def _cached_solver(kind: type[_TabulatedSolver], problem: Problem) -> Solver:
     """A solver whose tables are read from the user's cache folder, or else prepared and left there."""
     path = _cache_path(kind, problem)

@@ -65,14 +65,14 @@ class NetworkSolver:
     def __call__(self, pixels: Pixels) -> None:
         """Fill the pixels' properties, and add to their quality flags."""
         check_shapes(pixels, self._problem)
-        other = Pixels(pixels.rd, pixels.quality.copy(), np.empty_like(pixels.properties))
+        other = pixels._replace(quality=pixels.quality.copy(), properties=np.empty_like(pixels.properties))
         self._second_opinion(other)
         for start in range(0, pixels.quality.size, _BATCH):
             self._solve_batch(pixels, start, min(start + _BATCH, pixels.quality.size))
         _flag_ambiguous(pixels, other)
 
     def _solve_batch(self, pixels: Pixels, start: int, stop: int) -> None:
-        block = new_block(len(pixels.rd), stop - start)
+        block = new_block(pixels.floors, stop - start)
         _read_block(pixels, start, stop, block)
         block.log_rd[:, pixels.quality[start:stop] != GOOD] = _STAND_IN_LOG_RD
         log_rd = block.log_rd.T
@@ -80,7 +80,7 @@ class NetworkSolver:
         lowest, highest = self._problem.search_box().T
         unknowns = lowest + self._network(log_rd) * (highest - lowest)
         residuals = log_rd - self._problem.log_reflectance(unknowns)
-        misfit = np.sum(noise_weight(np.exp(log_rd)) * residuals**2, axis=1)
+        misfit = np.sum(noise_weight(np.exp(log_rd), pixels.floors) * residuals**2, axis=1)
         unknowns[misfit > _HOPELESS_MISFIT] = np.nan
 
         block.unknowns[:] = unknowns.T

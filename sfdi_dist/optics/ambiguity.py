@@ -1,8 +1,8 @@
 """Where in the light model's range two media fit alike.
 
-That depends on the instrument, not on the scan. So it is worked out once, for each cell of a grid over the unknowns,
-and a solver only looks up the cell in which its answer lies. It happens in two ways: a medium has a twin across a fold
-of the light model, or the reflectance hardly depends on one of its properties.
+That depends on the instrument, not on the scan. So it is worked out once, at the usual noise, for each cell of a grid
+over the unknowns, and a solver only looks up the cell in which its answer lies. It happens in two ways: a medium has a
+twin across a fold of the light model, or the reflectance hardly depends on one of its properties.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from sfdi_dist.optics.problem import (
     GAMMA,
     LOG_MUSP,
     LOG_RATIO,
+    USUAL_FLOOR,
     Grid,
     Problem,
     cell_corners,
@@ -85,7 +86,7 @@ def _fit_from_side(
 ) -> None:
     """Fit `log_rd` (medium, frequency) from one side's guesses. Where it fits alike, fill `fitted` (medium, 3)."""
     frequencies = log_rd.shape[1]
-    block = new_block(frequencies, BLOCK)
+    block = new_block(np.full(frequencies, USUAL_FLOOR), BLOCK)
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         for pixel in range(count):
@@ -114,7 +115,7 @@ def _undetermined_cells(problem: Problem, grid: Grid) -> np.ndarray:
         slopes = cell_slopes(corners[slab], grid.spacing)
         slopes[..., LOG_MUSP] -= slopes[..., LOG_RATIO]
         slopes[..., GAMMA] *= gammas[:, None]
-        weights = noise_weight(np.exp(corners[slab][..., 0, 0, 0]))
+        weights = noise_weight(np.exp(corners[slab][..., 0, 0, 0]), USUAL_FLOOR)
         deviations = _standard_deviations(slopes[..., : problem.unknowns], weights)
         undetermined[slab] = deviations.max(axis=-1) > _UNDETERMINED
     return undetermined

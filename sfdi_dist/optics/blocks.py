@@ -34,6 +34,7 @@ class Pixels(NamedTuple):
     rd: np.ndarray  # (frequency, pixel), float32
     quality: np.ndarray  # (pixel,), uint8; the solver adds its own flags
     properties: np.ndarray  # (μa, μs′ and perhaps γ, pixel), float32; the solver fills it
+    floors: np.ndarray  # (frequency,), float64: the floor of each frequency's σ, as `noise_weight` takes it
 
 
 class Block(NamedTuple):
@@ -46,20 +47,22 @@ class Block(NamedTuple):
     grid_cells: np.ndarray  # (pixel,): the cell of a grid over the unknowns in which each pixel lies
     pixel_log_rd: np.ndarray  # (frequency,): of the one pixel that is being fitted
     pixel_weights: np.ndarray  # (frequency,): its 1/σ² of log R
+    floors: np.ndarray  # (frequency,): as in `Pixels`
 
 
 def check_shapes(pixels: Pixels, problem: Problem) -> None:
     """Refuse arrays that a kernel for this problem would read or write past."""
     count = pixels.quality.size
-    expected = [(len(problem.fx), count), (count,), (problem.unknowns, count)]
+    expected = [(len(problem.fx), count), (count,), (problem.unknowns, count), (len(problem.fx),)]
     found = [array.shape for array in pixels]
     if found != expected:
-        raise SfdiError(f"Reflectance, quality and properties must have the shapes {expected}, not {found}.")
+        raise SfdiError(f"Reflectance, quality, properties and noise must have the shapes {expected}, not {found}.")
 
 
 @inline
-def new_block(frequencies: int, size: int) -> Block:
-    """Working space for `size` pixels."""
+def new_block(floors: np.ndarray, size: int) -> Block:
+    """Working space for `size` pixels, whose noise has these `floors` (frequency,)."""
+    frequencies = floors.size
     return Block(
         log_rd=np.empty((frequencies, size), f32),
         unknowns=np.zeros((3, size), f32),
@@ -68,6 +71,7 @@ def new_block(frequencies: int, size: int) -> Block:
         grid_cells=np.zeros(size, np.uint32),
         pixel_log_rd=np.empty(frequencies),
         pixel_weights=np.empty(frequencies),
+        floors=floors,
     )
 
 

@@ -68,7 +68,7 @@ def _fit_block(first: int, last: int, tables: FitTables, pixels: Pixels, block: 
 
 @kernel
 def _fit(start: int, stop: int, tables: FitTables, pixels: Pixels) -> None:
-    block = new_block(pixels.rd.shape[0], BLOCK)
+    block = new_block(pixels.floors, BLOCK)
     for first in range(start, stop, BLOCK):
         _fit_block(first, min(first + BLOCK, stop), tables, pixels, block)
 

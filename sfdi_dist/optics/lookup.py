@@ -13,7 +13,7 @@ import numpy as np
 from sfdi_dist.kernels import MANTISSA_BITS, f32, in_parallel, inline, inner_kernel, kernel
 from sfdi_dist.optics.blocks import AMBIGUOUS, BLOCK, GOOD, MUA, MUSP, OUT_OF_RANGE, Pixels, check_shapes, input_flags
 from sfdi_dist.optics.fit import FitSolver
-from sfdi_dist.optics.problem import LOG_MUSP, LOG_RATIO, Problem
+from sfdi_dist.optics.problem import LOG_MUSP, LOG_RATIO, USUAL_FLOOR, Problem
 from sfdi_dist.optics.quality import Quality
 
 # A node is numbered by a float's exponent and the first 5 bits of its mantissa, which gives 32 nodes in each octave.
@@ -74,7 +74,9 @@ def _fit_nodes(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     rd = np.empty((2, low_rd.size), f32)
     rd[np.argmin(problem.fx)] = low_rd.ravel()
     rd[np.argmax(problem.fx)] = high_rd.ravel()
-    nodes = Pixels(rd, quality=np.zeros(low_rd.size, np.uint8), properties=np.empty_like(rd))
+    # Two frequencies fix the two unknowns exactly, so the table serves for any noise.
+    floors = np.full(2, USUAL_FLOOR)
+    nodes = Pixels(rd, quality=np.zeros(low_rd.size, np.uint8), properties=np.empty_like(rd), floors=floors)
 
     # Solve past the range, so that cells on its edge have all four corners.
     wide_limits = f32(problem.search_box() + np.array([_BOX_MARGIN, -_BOX_MARGIN]))

@@ -37,7 +37,7 @@ class _Symmetric(NamedTuple):
     m22: float
 
 
-class _NormalEquations(NamedTuple):
+class NormalEquations(NamedTuple):
     """`matrix · step = downhill`, for the Jacobian J, the weights W and the residuals r at one position."""
 
     misfit: float  # rᵀWr
@@ -46,9 +46,7 @@ class _NormalEquations(NamedTuple):
 
 
 @inner_kernel
-def _normal_equations(
-    table: np.ndarray, position: Triple, measured: np.ndarray, weights: np.ndarray
-) -> _NormalEquations:
+def normal_equations(table: np.ndarray, position: Triple, measured: np.ndarray, weights: np.ndarray) -> NormalEquations:
     """Linearise `table`, a grid's log R, at a position inside it, for one pixel's `measured` log R."""
     # The cell's first corner, and how far the position is through the cell.
     i = min(int(position[0]), table.shape[0] - 2)
@@ -88,11 +86,11 @@ def _normal_equations(
         m11 += weight * slope1 * slope1
         m12 += weight * slope1 * slope2
         m22 += weight * slope2 * slope2
-    return _NormalEquations(misfit, (downhill0, downhill1, downhill2), _Symmetric(m00, m01, m02, m11, m12, m22))
+    return NormalEquations(misfit, (downhill0, downhill1, downhill2), _Symmetric(m00, m01, m02, m11, m12, m22))
 
 
 @inline
-def _damped_step(equations: _NormalEquations, damping: float) -> Triple:
+def damped_step(equations: NormalEquations, damping: float) -> Triple:
     """Solve the equations by cofactors, with their diagonal enlarged by a fraction `damping`."""
     m00, m01, m02, m11, m12, m22 = equations.matrix
     m00 = m00 * (1 + damping) + _RIDGE
@@ -123,6 +121,17 @@ def _nearest_inside(position: Triple, shape: Any) -> Triple:
     )
 
 
+@inline
+def position_in_grid(grid: Grid, log_ratio: Any, log_musp: Any, gamma: Any) -> Triple:
+    """The position of these unknowns, or the nearest that is inside the grid."""
+    position = (
+        float((log_ratio - grid.origin[0]) / grid.spacing[0]),
+        float((log_musp - grid.origin[1]) / grid.spacing[1]),
+        float((gamma - grid.origin[2]) / grid.spacing[2]),
+    )
+    return _nearest_inside(position, grid.log_rd.shape)
+
+
 @inner_kernel
 def fit_pixel(grid: Grid, block: Block, pixel: int) -> None:
     """Improve the unknowns of one pixel of a block until they stop moving, and set its misfit."""
@@ -130,23 +139,18 @@ def fit_pixel(grid: Grid, block: Block, pixel: int) -> None:
     weights = block.pixel_weights
     for frequency in range(measured.size):
         measured[frequency] = block.log_rd[frequency, pixel]
-        weights[frequency] = _noise_weight(np.exp(measured[frequency]))
-    guess = (
-        float((block.unknowns[0, pixel] - grid.origin[0]) / grid.spacing[0]),
-        float((block.unknowns[1, pixel] - grid.origin[1]) / grid.spacing[1]),
-        float((block.unknowns[2, pixel] - grid.origin[2]) / grid.spacing[2]),
-    )
-    position = _nearest_inside(guess, grid.log_rd.shape)
-    equations = _normal_equations(grid.log_rd, position, measured, weights)
+        weights[frequency] = _noise_weight(np.exp(measured[frequency]), block.floors[frequency])
+    position = position_in_grid(grid, block.unknowns[0, pixel], block.unknowns[1, pixel], block.unknowns[2, pixel])
+    equations = normal_equations(grid.log_rd, position, measured, weights)
     damping = _FIRST_DAMPING
     for _ in range(_MOST_ITERATIONS):
-        step = _damped_step(equations, damping)
+        step = damped_step(equations, damping)
         target = (position[0] + step[0], position[1] + step[1], position[2] + step[2])
         trial = _nearest_inside(target, grid.log_rd.shape)
         move = abs(trial[0] - position[0]) + abs(trial[1] - position[1]) + abs(trial[2] - position[2])
         if move <= _SMALLEST_MOVE:
             break
-        trial_equations = _normal_equations(grid.log_rd, trial, measured, weights)
+        trial_equations = normal_equations(grid.log_rd, trial, measured, weights)
         if trial_equations.misfit < equations.misfit:
             position = trial
             equations = trial_equations

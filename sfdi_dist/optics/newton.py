@@ -18,6 +18,7 @@ from sfdi_dist.optics.guesses import guess_block
 from sfdi_dist.optics.marquardt import DECISIVE, fit_pixel, try_far_side
 from sfdi_dist.optics.problem import (
     LOG_RATIO,
+    USUAL_FLOOR,
     Grid,
     Problem,
     cell_corners,
@@ -26,6 +27,9 @@ from sfdi_dist.optics.problem import (
     noise_weight,
     slabs,
 )
+
+# The weights are part of the table, so there is a table for each of a few levels of noise.
+_TABULATED_FLOORS = np.array([USUAL_FLOOR, 0.008, 0.02])
 
 _MOST_STEPS = 6
 _SETTLED = 0.9  # cells from the centre; more than a half, so that a pixel on a border does not hop for ever
@@ -52,8 +56,14 @@ class _Walk(NamedTuple):
     moving: np.ndarray  # (pixel,): starts with the numbers of the pixels that have not settled
 
 
-def _step_table(problem: Problem, grid: Grid) -> np.ndarray:
-    """(cell, number), with each row laid out as described above."""
+def tabulated_floor(floors: np.ndarray) -> float:
+    """The one floor by which this solver weighs all frequencies: the nearest to the noisiest's that has a table."""
+    ratios = _TABULATED_FLOORS / floors.max()
+    return float(_TABULATED_FLOORS[np.argmin(np.abs(np.log(ratios)))])
+
+
+def _step_table(problem: Problem, grid: Grid, floor: float) -> np.ndarray:
+    """(cell, number), with each row laid out as described above, for noise with this floor."""
     corners = cell_corners(grid.log_rd)
     centres = node_unknowns(grid)[:-1, :-1, :-1] + grid.spacing / 2
     table = np.empty((*centres.shape[:3], _CENTRE * len(problem.fx) + 3), f32)
@@ -61,7 +71,7 @@ def _step_table(problem: Problem, grid: Grid) -> np.ndarray:
         # This blend is the mean of a quadratic over the cell, so the linear model is unbiased.
         mean_of_corners = corners[slab].mean(axis=(-3, -2, -1), dtype=float)
         values = (2 * problem.log_reflectance(centres[slab]) + mean_of_corners) / 3
-        weights = noise_weight(np.exp(values))
+        weights = noise_weight(np.exp(values), floor)
         slopes = cell_slopes(corners[slab], grid.spacing).mT  # (..., unknown, frequency)
         slopes[..., problem.unknowns :, :] = 0
         weighted_slopes = slopes * weights[..., None, :]
@@ -177,7 +187,7 @@ def _solve_block(
 
 @kernel
 def _solve(start: int, stop: int, fx: Any, table: np.ndarray, tables: FitTables, pixels: Pixels) -> None:
-    block = new_block(len(fx), BLOCK)
+    block = new_block(pixels.floors, BLOCK)
     walk = _Walk(last_cells=np.empty(BLOCK, np.uint32), moving=np.empty(BLOCK, np.uint32))
     for first in range(start, stop, BLOCK):
         _solve_block(first, min(first + BLOCK, stop), fx, table, tables, pixels, block, walk)
@@ -190,14 +200,17 @@ class NewtonSolver:
     def prepare(problem: Problem) -> dict[str, np.ndarray]:
         """Work out the solver's tables, as named arrays that can be stored."""
         grid = problem.grid()
-        return prepare_tables(problem, grid) | {"steps": _step_table(problem, grid)}
+        return prepare_tables(problem, grid) | {"steps": _step_table(problem, grid, USUAL_FLOOR)}
 
     def __init__(self, problem: Problem, prepared: Mapping[str, np.ndarray]) -> None:
         self._problem = problem
-        self._step_table = prepared["steps"]
+        self._step_tables = {USUAL_FLOOR: prepared["steps"]}  # those for noisy scans are added as they are needed
         self._tables = assemble_tables(prepared)
 
     def __call__(self, pixels: Pixels) -> None:
         """Fill the pixels' properties, and add to their quality flags."""
         check_shapes(pixels, self._problem)
-        in_parallel(_solve, pixels.quality.size, self._problem.fx, self._step_table, self._tables, pixels)
+        floor = tabulated_floor(pixels.floors)
+        if floor not in self._step_tables:
+            self._step_tables[floor] = _step_table(self._problem, self._tables.grid, floor)
+        in_parallel(_solve, pixels.quality.size, self._problem.fx, self._step_tables[floor], self._tables, pixels)

@@ -17,9 +17,11 @@ LOG_RATIO = 0
 LOG_MUSP = 1
 GAMMA = 2
 
-# The noise that the solvers assume: σ² of R is (RELATIVE_NOISE · R)² + NOISE_FLOOR².
+# The solvers take σ² of R to be (RELATIVE_NOISE · R)² + floor², where floor² = _MODEL_FLOOR² + the scan's own noise².
+# The two constants allow for the errors of the light model and the calibration, which no scan's noise shows.
 RELATIVE_NOISE = 0.01
-NOISE_FLOOR = 0.003
+_MODEL_FLOOR = 0.002
+USUAL_FLOOR = 0.003  # for reflectance whose noise is not known
 
 _EDGE_TOLERANCE = 0.01  # so that a value on the range's edge survives the solver's own error
 _SEARCHED_RATIOS = (2.5e-4, 2.0)  # μa/μs′
@@ -102,9 +104,14 @@ class Problem:
         return cells.astype(int)
 
 
-def noise_weight(rd: Any) -> Any:
+def noise_floors(noise: np.ndarray) -> np.ndarray:
+    """The floors of σ for a scan whose R has these standard deviations, which are NaN where they are not known."""
+    return np.where(np.isfinite(noise), np.hypot(noise, _MODEL_FLOOR), USUAL_FLOOR)
+
+
+def noise_weight(rd: Any, floor: Any) -> Any:
     """1/σ² of log R, for a reflectance or an array of them. A misfit is the sum of this times the residual²."""
-    return rd * rd / (RELATIVE_NOISE**2 * rd * rd + NOISE_FLOOR**2)
+    return rd * rd / (RELATIVE_NOISE**2 * rd * rd + floor * floor)
 
 
 def slabs(shape: tuple[int, ...]) -> Iterator[slice]:

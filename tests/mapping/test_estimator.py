@@ -161,7 +161,7 @@ def test_a_cube_or_flags_of_the_wrong_form_are_refused(fx, shape, quality, cause
 def test_a_solver_checks_shapes_before_its_kernel(fx, solver, short):
     estimate = sfdi.PropertyEstimator(fx, solver=solver)
     properties = np.empty((estimate.problem.unknowns, 9), np.float32)
-    pixels = Pixels(np.ones((len(fx), 9), np.float32), np.zeros(9, np.uint8), properties)
+    pixels = Pixels(np.ones((len(fx), 9), np.float32), np.zeros(9, np.uint8), properties, np.ones(len(fx)))
     with pytest.raises(sfdi.SfdiError, match="must have the shapes"):
         estimate._solve(pixels._replace(**{short: getattr(pixels, short)[1:]}))
 
