@@ -8,6 +8,7 @@ import numpy as np
 from sfdi_dist.acquisition import checks, order
 from sfdi_dist.acquisition.flat_light import find_flat_wavelengths, flat_light_level
 from sfdi_dist.acquisition.measurement import about, refuse_if_any
+from sfdi_dist.acquisition.noise import FrameNoise
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.demodulation import as_native, demodulate
 from sfdi_dist.optics.exposure import saturated
@@ -35,6 +36,7 @@ class Calibration:
     flat_wavelengths: np.ndarray  # bool (wavelength,): whether the light at fx = 0 is flat
     flat_level: np.ndarray  # counts (flat wavelength, y, x), less the dark frames
     quality: np.ndarray  # uint8 (wavelength, y, x): NO_REFERENCE where it is dark or saturated
+    noise: FrameNoise
     warnings: list[str]
 
 
@@ -101,6 +103,7 @@ def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, 
 
     doubts = checks.saturation_doubts(clipped, lit_pixels=clipped[0].size)
     doubts += checks.scale_doubts(fringes, setup, span=frames.shape[fringes.axis])
+    quality = (clipped | ~lit) * np.uint8(Quality.NO_REFERENCE)
     return Calibration(
         source=source,
         frames=frames,
@@ -109,6 +112,7 @@ def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, 
         fringes=fringes,
         flat_wavelengths=flat,
         flat_level=flat_level,
-        quality=(clipped | ~lit) * np.uint8(Quality.NO_REFERENCE),
+        quality=quality,
+        noise=FrameNoise.of(frames, quality, setup.frequencies_per_mm, flat, flat_level),
         warnings=about(source, doubts),
     )

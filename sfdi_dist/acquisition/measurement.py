@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from sfdi_dist.acquisition.noise import RelativeVariance
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.study.schema import Sample, Setup
 
@@ -21,6 +22,8 @@ class Measurement:
     remedy_if_too_bright: str  # a sentence for the user, should reflectance be above one
     problems: list[str] = field(default_factory=list)  # any of these fails the sample, once all are known
     warnings: list[str] = field(default_factory=list)
+    relative_variance: RelativeVariance | None = None  # from the frames; without it, noise is judged from the cube
+    noise_shared_by: float = 1  # how many neighbouring pixels have much the same noise, as after smoothing
 
 
 class Mode(Protocol):

@@ -12,6 +12,7 @@ from sfdi_dist.acquisition.checks import saturation_doubts
 from sfdi_dist.acquisition.digests import content_digests
 from sfdi_dist.acquisition.measurement import Measurement, about, refuse_if_any
 from sfdi_dist.acquisition.modes import mode_of, phase_stepped
+from sfdi_dist.acquisition.noise import Noise, noise_of, noise_of_cube
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.exposure import GLARE_FROM, flag_weak_signal
 from sfdi_dist.optics.quality import UNMEASURED, Quality
@@ -34,6 +35,7 @@ class Scan:
     tissue: np.ndarray | None = None  # bool (y, x): the specimen, if the study gives its mask
     warnings: list[str] = field(default_factory=list)
     digests: frozenset[str] = frozenset()  # two scans that share any of these are the same scan
+    noise: Noise | None = None  # None for a scan that was made by hand
 
     @cached_property
     def brightness(self) -> np.ndarray:
@@ -109,7 +111,14 @@ def finish_scan(measurement: Measurement, setup: Setup, sample: Sample) -> Scan:
         tissue=tissue,
         warnings=about(measurement.source, doubts) + measurement.warnings,
         digests=measurement.digests | content_digests(cube),  # the second is that of the cube that we save
+        noise=_noise(measurement, setup),
     )
+
+
+def _noise(measurement: Measurement, setup: Setup) -> Noise:
+    if measurement.relative_variance is None:
+        return noise_of_cube(measurement.cube, setup.lowest_frequency)
+    return noise_of(measurement.cube, measurement.relative_variance, measurement.noise_shared_by)
 
 
 def measure(frames: np.ndarray, calibration: Calibration, setup: Setup, sample: Sample) -> Scan:

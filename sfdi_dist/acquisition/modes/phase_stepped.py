@@ -7,6 +7,7 @@ from sfdi_dist.acquisition.calibration import Calibration, exposures, read_calib
 from sfdi_dist.acquisition.digests import content_digests
 from sfdi_dist.acquisition.flat_light import flat_light_level, room_light_faults
 from sfdi_dist.acquisition.measurement import Measurement, about, refuse_if_any
+from sfdi_dist.acquisition.noise import FrameNoise, variance_of_ratio
 from sfdi_dist.errors import SfdiError, TooLargeError
 from sfdi_dist.optics.demodulation import as_native, calibrate
 from sfdi_dist.optics.exposure import saturated
@@ -65,11 +66,14 @@ def measure_frames(frames: np.ndarray, calibration: Calibration, setup: Setup, s
     clipped = saturated(frames, setup.saturation)
     faults = _faults(frames, clipped, calibration, exposure_ratio, setup, sample)
 
-    cube = _reflectance(frames, calibration, exposure_ratio, setup, sample)
+    flat = calibration.flat_wavelengths
+    flat_level = flat_light_level(frames, flat, sample.dark or setup.dark, setup)
+    cube = _reflectance(frames, flat_level, calibration, exposure_ratio, setup)
     quality = calibration.quality | (clipped * np.uint8(Quality.SATURATED))
     flagged = np.flatnonzero(quality != 0)  # far quicker than np.nonzero in three dimensions
     wavelength, row, column = np.unravel_index(flagged, quality.shape)
     cube[wavelength, :, row, column] = np.nan
+    noise = FrameNoise.of(frames, quality, setup.frequencies_per_mm, flat, flat_level)
     return Measurement(
         source=source,
         cube=cube,
@@ -78,19 +82,19 @@ def measure_frames(frames: np.ndarray, calibration: Calibration, setup: Setup, s
         remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
         problems=about(source, faults),
         warnings=calibration.warnings,
+        relative_variance=variance_of_ratio(noise.relative_variance, calibration.noise.relative_variance),
     )
 
 
 def _reflectance(
-    frames: np.ndarray, calibration: Calibration, exposure_ratio: np.ndarray, setup: Setup, sample: Sample
+    frames: np.ndarray, flat_level: np.ndarray, calibration: Calibration, exposure_ratio: np.ndarray, setup: Setup
 ) -> np.ndarray:
     """The cube: from the stripes' amplitude, or from the mean level where the light at fx = 0 is flat."""
     cube = calibrate(frames, calibration.frames, calibration.rd, exposure_ratio=exposure_ratio)
     flat = calibration.flat_wavelengths
     if flat.any():
-        level = flat_light_level(frames, flat, sample.dark or setup.dark, setup)
         with np.errstate(divide="ignore", invalid="ignore"):
-            relative_level = level / calibration.flat_level
+            relative_level = flat_level / calibration.flat_level
         scale = (calibration.rd / exposure_ratio)[flat, setup.lowest_frequency]
         cube[flat, setup.lowest_frequency] = scale[:, None, None] * relative_level
     return cube
