@@ -87,6 +87,7 @@ def _sample_row(name: str, record: RunRecord) -> Row:
         notes.append(f"Earlier {earlier.stage} results are in {earlier.folder}: {earlier.reason}")
     row["notes"] = "\n".join(dict.fromkeys(note for note in notes if note))
 
+    row |= sample.identity
     row["mapped"] = sample.maps is not None and sample.maps.status == "done" and not sample.maps.stale
     if row["status"] is None:
         row["status"] = _progress(sample)

@@ -13,7 +13,7 @@ import shapely
 import tifffile
 
 from sfdi_dist import Quality
-from sfdi_dist.commands.ingest import ingest_sample
+from sfdi_dist.runs.ingest import ingest_sample
 from sfdi_dist.settings import Settings
 from sfdi_dist.study.loading import load_study
 from tests.helpers import read_json, simulated_sample, variant_of
@@ -65,7 +65,8 @@ def test_glare_gets_no_call_and_little_else_does(run, cohort):
 
 
 def test_margins_and_geojson_agree(run, model):
-    folder = run / f"samples/{model.card.split.training[0].removeprefix('patient-')}"
+    patient = read_json(run / "run.json")["stages"]["train"]["summary"]["split"]["training"][0]
+    folder = run / "samples" / patient.removeprefix("patient-")
     margins, features = read_json(folder / "margins.json"), read_json(folder / "regions.geojson")["features"]
     assert (margins["status"], margins["closest_margin_mm"], margins["trained_on_patient"]) == ("positive", None, True)
     assert (margins["threshold"], margins["smallest_region_mm2"]) == (model.card.threshold, 1)
@@ -130,6 +131,12 @@ def test_pages_are_self_contained_and_say_whose_scores_they_show(run):
     with (run / "specimens.csv").open(encoding="utf-8-sig") as file:
         areas = [float(row["malignant_area_mm2"]) for row in csv.DictReader(file)]
     assert len(areas) == 10 and areas == sorted(areas, reverse=True)
+
+
+def test_a_scan_that_names_no_specimen_is_its_own(run):
+    with (run / "verdicts.csv").open(encoding="utf-8-sig") as file:
+        statuses = {row["specimen"]: row["status"] for row in csv.DictReader(file)}
+    assert statuses == {path.parent.name: read_json(path)["status"] for path in run.glob("samples/*/margins.json")}
 
 
 def test_correcting_a_cubes_axes_changes_what_training_goes_by(cohort, tmp_path):

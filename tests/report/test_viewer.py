@@ -7,8 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from sfdi_dist.commands import all as commands
-from tests.helpers import read_json, simulated_sample, variant_of
+from tests.helpers import read_json, sfdi, simulated_sample, variant_of
 
 pytestmark = pytest.mark.browser
 NAME = "=1+1 Müller #3"
@@ -18,7 +17,7 @@ NAME = "=1+1 Müller #3"
 def out(cohort, run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("viewer")
     study = variant_of(cohort, folder, [simulated_sample(cohort, 1, sample=NAME, patient="<b>x</b>")], view="slice")
-    commands.map_study(str(study), str(run / "model"), str(folder / "out"), commands.Options())
+    sfdi("map", study, "--model", run / "model", "--out", folder / "out")
     return folder / "out"
 
 
