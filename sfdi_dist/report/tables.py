@@ -119,19 +119,23 @@ def _worry(row: Row) -> tuple[float, ...]:
 def specimens_csv(rows: Sequence[Row]) -> bytes:
     """specimens.csv, from `sample_rows`. The user's own columns come last."""
     own_columns = list(dict.fromkeys(column for row in rows for column in row["other_columns"]))
-    header = list(_SAMPLE_COLUMNS)
-    for column in own_columns:
-        name = column
-        while name in header or (name != column and name in own_columns):
-            name = f"study_{name}"  # the user's `status` must not pass for ours
-        header.append(name)
-
+    header = [*_SAMPLE_COLUMNS, *(_heading(column, own_columns) for column in own_columns)]
     lines = []
     for row in rows:
         ours = [row[column] for column in _SAMPLE_COLUMNS]
         theirs = [row["other_columns"].get(column) for column in own_columns]
         lines.append(ours + theirs)
     return csv_table(header, lines)
+
+
+def _heading(column: str, own_columns: Sequence[str]) -> str:
+    """What we call one of the user's columns. Their `status`, say, must not pass for ours."""
+    if column not in _SAMPLE_COLUMNS:
+        return column
+    heading = f"study_{column}"
+    while heading in own_columns:
+        heading = f"study_{heading}"
+    return heading
 
 
 def verdicts_csv(rows: Iterable[Row]) -> bytes:

@@ -10,9 +10,8 @@ import shapely
 import tifffile
 from PIL import Image
 
-from sfdi_dist import Quality
+from sfdi_dist import reflectance
 from sfdi_dist.mapping import mapper as mapper_module
-from sfdi_dist.mapping.estimator import PropertyEstimator
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.mapping.named_maps import QUANTITIES, Quantity
 from sfdi_dist.report import pictures
@@ -96,7 +95,7 @@ def test_a_thumbnail_has_its_caption_written_on_it():
     drawn = np.asarray(Image.open(BytesIO(pictures.thumbnail(plain, None, None, None, []))))
     lettered_rows = np.flatnonzero((drawn > 200).any(axis=(1, 2)))
     assert drawn.shape == (640, 640, 3)
-    assert 10 < lettered_rows.size and lettered_rows.max() < 40
+    assert lettered_rows.size > 10 and lettered_rows.max() < 40
 
 
 @pytest.mark.parametrize("side", [1, 3])
@@ -118,13 +117,17 @@ def test_named_regions_without_a_class_get_rows(tmp_path, side):
     assert float(rows["'=right"]["mean"]) == pytest.approx(mua[-1, -1], rel=1e-4)
 
 
-def test_the_page_gives_the_share_of_pixels_where_two_media_fit_alike(tmp_path, monkeypatch):
-    solve = PropertyEstimator.of_cube
-
-    def ambiguous_in_the_top_half(self, cube, quality):
-        maps = solve(self, cube, quality)
-        maps.quality[:, :20] |= np.uint8(Quality.AMBIGUOUS)
-        return maps
-
-    monkeypatch.setattr(PropertyEstimator, "of_cube", ambiguous_in_the_top_half)
-    assert "two media fit alike 50.0%" in (mapped(tmp_path) / "report.html").read_text(encoding="utf-8")
+def test_the_page_gives_the_share_of_pixels_where_two_media_fit_alike(tmp_path):
+    fx = [0, 0.15, 0.61, 1.37]
+    cube = np.empty((1, 4, 16, 16), "f4")
+    cube[..., :8, :] = np.reshape(reflectance(fx, mua=0.6, musp=0.8, gamma=1.1), (4, 1, 1))
+    cube[..., 8:, :] = np.reshape(reflectance(fx, mua=0.02, musp=1.5, gamma=1.7), (4, 1, 1))
+    tifffile.imwrite(tmp_path / "cube.tif", cube, photometric="minisblack")
+    fields = {
+        "wavelengths_nm": [660],
+        "frequencies_per_mm": fx,
+        "samples": [{"sample": "a", "reflectance": "cube.tif"}],
+    }
+    study = load_study(str(write_yaml(tmp_path / "study.yaml", fields)))
+    map_sample(Mapper(resolve_settings()), study, study.samples[0], str(tmp_path))
+    assert "two media fit alike 50.0%" in (tmp_path / "samples/a/report.html").read_text(encoding="utf-8")
