@@ -6,6 +6,7 @@ its rows in the region table follow from that.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ class NamedMap:
     quantity: Quantity
     values: np.ndarray
     """Along `quantity.axes`. Floating-point maps are NaN where the value is unknown."""
-    coordinates: dict[str, tuple[float, ...] | tuple[str, ...]]
+    coordinates: dict[str, tuple[Any, ...]]
     """Along each of its axes that has them: the wavelengths in nm, the frequencies in mm⁻¹, or the classes' names."""
     bin: int
     """How many of the scan's pixels lie along the side of one of this map's."""
@@ -80,5 +81,4 @@ class NamedMap:
         if "wavelength" not in self.coordinates:
             yield None, self.values
             return
-        for wavelength, plane in zip(self.coordinates["wavelength"], self.values, strict=True):
-            yield float(wavelength), plane
+        yield from zip(self.coordinates["wavelength"], self.values, strict=True)

@@ -101,7 +101,7 @@ def _classes_and_regions(calls: Calls, card: ModelCard, step: int) -> dict[str, 
 def _flagged_shares(quality: np.ndarray) -> dict[str, float]:
     """The share of the pixels of `quality` (wavelength, y, x) that has each flag, by what the flag means."""
     sampled = np.ascontiguousarray(quality[:, ::2, ::2])
-    shares = {}
+    shares: dict[str, float] = {}
     for name, flag in Quality.__members__.items():
         words = _FLAG_WORDS.get(name, name.lower().replace("_", " "))
         shares[words] = np.count_nonzero(sampled & np.uint8(flag)) / sampled.size
