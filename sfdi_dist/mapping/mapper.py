@@ -84,7 +84,8 @@ class Mapper:
         """
         network_weights = None
         if self.settings.solver == "network":
-            network_weights = ModelCard.read(str(self.model_folder)).weights.get("properties")
+            card = self.card or ModelCard.read(str(self.model_folder))
+            network_weights = card.weights.get("properties")
         options = self.settings.maps.model_dump(exclude=_OPTIONS_OF_CALLS_ALONE)
         of_properties = files.fingerprint(self.light_model, self.settings.solver, network_weights, options)
         if self.card is None:
