@@ -43,12 +43,6 @@ class SampleMaps:
         by_name = {named.quantity.name: named for named in self.maps}
         return by_name[name]
 
-    @property
-    def properties(self) -> PropertyMaps:
-        """Until the tests of formats have moved."""
-        gamma = next((named.values for named in self.maps if named.quantity.name == "gamma"), None)
-        return PropertyMaps(self["mua"].values, self["musp"].values, gamma, self["quality"].values)
-
     def of_properties(self) -> list[NamedMap]:
         """The maps of measured properties of the tissue."""
         return [named for named in self.maps if named.quantity.is_property]
