@@ -1,10 +1,8 @@
 """Mapping one sample, from its scan to everything in samples/NAME/."""
 
-import posixpath
 from typing import Any
 
 from sfdi_dist.acquisition.scan import read_scan
-from sfdi_dist.errors import UsageError
 from sfdi_dist.mapping.mapper import Mapper, SampleMaps
 from sfdi_dist.mapping.named_maps import QUANTITIES, NamedMap
 from sfdi_dist.models.card import ModelCard
@@ -15,7 +13,7 @@ from sfdi_dist.storage import files
 from sfdi_dist.storage.images import write_ome_photo, write_ome_tiff
 from sfdi_dist.storage.record import Outcome
 from sfdi_dist.study.labels import read_named_regions
-from sfdi_dist.study.schema import Sample, Setup, Study
+from sfdi_dist.study.schema import Sample, Setup
 
 _DOCUMENTS = ("margins.json", "regions.geojson", "labelled_regions.csv", "overview.jpg", "report.html")
 
@@ -34,20 +32,6 @@ def identity(sample: Sample) -> dict[str, Any]:
         "pathology": sample.pathology,
         "other_columns": sample.other_columns,
     }
-
-
-def clear_sample(out: str, name: str) -> None:
-    """Delete what we wrote for a sample, and nothing that its user added."""
-    files.sweep(f"{out}/samples/{name}", is_ours)
-
-
-def require_inputs_spared(out: str, study: Study) -> None:
-    """A sample's earlier maps are deleted before it is read, so none of them can be an input."""
-    folders = {f"{out}/samples/{sample.sample}" for sample in study.samples}
-    for path in study.all_sources():
-        folder, name = posixpath.split(path)
-        if folder in folders and is_ours(name):
-            raise UsageError(f"{path} is an input of the study, and would be replaced. Choose another --out.")
 
 
 def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcome:

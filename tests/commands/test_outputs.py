@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 import shapely
 import tifffile
-from sfdi_dist.runs.ingest import ingest_sample
 
 from sfdi_dist import Quality
+from sfdi_dist.runs.ingest import ingest_sample
 from sfdi_dist.settings import Settings
 from sfdi_dist.study.loading import load_study
 from tests.helpers import read_json, simulated_sample, variant_of

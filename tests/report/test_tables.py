@@ -12,6 +12,7 @@ from sfdi_dist.report.tables import sample_rows, specimens_csv, verdicts_csv
 from sfdi_dist.runs.sample_files import identity
 from sfdi_dist.storage.record import Outcome, RunRecord, SampleRecord, SetAside
 from sfdi_dist.study.schema import Sample
+from tests.helpers import sfdi
 
 VERDICTS = ["positive", "close", "indeterminate", "clear"]
 
@@ -103,3 +104,16 @@ def test_the_users_columns_are_carried_as_text_and_never_replace_ours():
     assert list(a.values())[-4:] == ["fresh", "open", "'=1+1", ""]
     assert (a["status"], a["specimen"], a["face"], a["pathology"]) == ("positive", "lump", "deep", "positive")
     assert (b["status"], b["age"]) == ("failed", "061")
+
+
+def test_a_failed_face_and_a_pathology_typed_in_later_reach_the_tables(lab, tmp_path):
+    def after_properties(**changes):
+        top = {"sample": "a", "images": "scan.tif", "specimen": "lump", "face": "top", **changes}
+        deep = {"sample": "b", "images": "broken.tif", "specimen": "lump", "face": "deep"}
+        sfdi("properties", lab.study(samples=[top, deep]), "--out", tmp_path / "out", status=1)
+        (specimen,) = read((tmp_path / "out/verdicts.csv").read_bytes())
+        return specimen["status"], specimen["worst_face"], specimen["pathology"]
+
+    (lab.folder / "broken.tif").write_bytes(b"not a picture")
+    assert after_properties() == ("failed", "deep", "")
+    assert after_properties(pathology="positive") == ("failed", "deep", "positive")
