@@ -80,9 +80,3 @@ def _with_holes_filled(specimen: np.ndarray) -> np.ndarray:
     outside &= np.bincount(gaps.ravel(), minlength=count + 1) >= _SPECK
     outside[0] = False
     return ~outside[gaps]
-
-
-def find_tissue(brightness: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-    """The specimen on a dark backdrop, from its brightness alone."""
-    lit = np.isfinite(brightness) & ~dark_pixels(brightness)
-    return _with_holes_filled(_parts_with(lit, within=lit | hidden))

@@ -189,8 +189,8 @@ class VirtualInstrument:
     def _scene(self, harmonics: list[np.ndarray], height_mm: np.ndarray | None, axis: Axis) -> _Scene:
         """Apply all that the surface's height does."""
         if height_mm is None:
-            rows, columns = np.indices(harmonics[0].shape[-2:], sparse=True)
-            return _Scene(harmonics, columns if axis == "x" else rows)
+            pixels = np.indices(harmonics[0].shape[-2:], sparse=True)
+            return _Scene(harmonics, pixels["yx".index(axis)])
         irradiance = self.geometry.irradiance(height_mm, self.pixel_size_mm)
         raised = [self.geometry.defocused(rd * irradiance, height_mm, self.pixel_size_mm) for rd in harmonics]
         for order, rd in enumerate(raised, 1):

@@ -108,7 +108,8 @@ class Layout:
 
     def _clear_of_others(self, radius: float) -> np.ndarray:
         """The pixels on which an island of this radius can be centred without running into an earlier one."""
-        rows, columns = np.indices(self.regions.shape, sparse=True)
+        height, width = self.regions.shape
+        rows, columns = np.ogrid[:height, :width]
         clear = np.ones(self.regions.shape, bool)
         for island in self.islands:
             row, column = island.centre_yx

@@ -50,7 +50,8 @@ def scene_reflectance(
     if spread:
         for wavelength, images in enumerate(rd):
             lengths_mm = spread_length_mm(fx, np.median(mua[wavelength]), np.median(musp[wavelength]))
-            images[:, tissue] = _spread_sideways(images, tissue, lengths_mm / specimen.pixel_size_mm)
+            for image, length_mm in zip(images, lengths_mm.tolist(), strict=True):
+                image[tissue] = _blur_within(image, tissue, length_mm / specimen.pixel_size_mm)
     if specimen.cover is not None:
         cover = specimen.cover
         contrast = 1 / np.hypot(1, 2 * np.pi * fx[:, None] * cover.spread_mm[cover.mask])
@@ -83,24 +84,6 @@ def _film_transmission(thickness_um: np.ndarray, wavelengths_nm: Sequence[float]
     """(wavelength, y, x), by Beer's law: light crosses the film on its way in, and again on its way out."""
     mua = _WHOLE_BLOOD_UM * blood_absorption(wavelengths_nm, _FILM_SATURATION)
     return np.exp(-2 * mua * thickness_um / 1000)
-
-
-def _spread_sideways(images: np.ndarray, tissue: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Blur one wavelength's (frequency, y, x) reflectance. Returns (frequency, pixel) for the pixels of `tissue`.
-
-    The light that still carries the finest stripes has travelled least, and is part of every coarser image too.
-    So each image is the next finer one plus the light that it adds, and only that is blurred over its own length.
-    `lengths` has one for each frequency, in pixels.
-    """
-    spread = np.empty((len(images), tissue.sum()), np.float32)
-    finer = np.zeros(tissue.shape, np.float32)
-    total = np.zeros(tissue.sum(), np.float32)
-    for length in np.unique(lengths):
-        image = images[np.argmax(lengths == length)]
-        total += _blur_within(image - finer, tissue, float(length))
-        spread[lengths == length] = total
-        finer = image
-    return spread
 
 
 def _blur_within(image: np.ndarray, tissue: np.ndarray, length: float) -> np.ndarray:
