@@ -7,11 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from sfdi_dist.acquisition.calibration import Calibration, prepare_calibration  # noqa: F401
 from sfdi_dist.acquisition.checks import saturation_doubts
 from sfdi_dist.acquisition.digests import content_digests
 from sfdi_dist.acquisition.measurement import Measurement, about, refuse_if_any
-from sfdi_dist.acquisition.modes import mode_of, phase_stepped
+from sfdi_dist.acquisition.modes import mode_of
 from sfdi_dist.acquisition.noise import Noise, noise_of, noise_of_cube
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.exposure import GLARE_FROM, flag_weak_signal
@@ -119,11 +118,6 @@ def _noise(measurement: Measurement, setup: Setup) -> Noise:
     if measurement.relative_variance is None:
         return noise_of_cube(measurement.cube, setup.lowest_frequency)
     return noise_of(measurement.cube, measurement.relative_variance, measurement.noise_shared_by)
-
-
-def measure(frames: np.ndarray, calibration: Calibration, setup: Setup, sample: Sample) -> Scan:
-    """A scan from frames in memory."""
-    return finish_scan(phase_stepped.measure_frames(frames, calibration, setup, sample), setup, sample)
 
 
 @contextmanager

@@ -52,8 +52,8 @@ def saturated(frames: np.ndarray, level: float | None) -> np.ndarray:
     frames
         Counts as (wavelength, frequency, phase, y, x).
     level
-        The count at which the camera clips. If it is None or is never reached, the frames must show it: their top count is a camera's full
-        scale, or pixels pile up at it.
+        The count at which the camera clips. If it is None or is never reached, the frames must show it: their top
+        count is a camera's full scale, or pixels pile up at it.
 
     Returns
     -------
