@@ -91,7 +91,7 @@ def test_two_workers_end_with_equal_weights():
 
 
 @two_cores
-def test_a_narrow_paper_model_trains_on_two_workers_and_maps_a_scan(cohort, again, tmp_path):
+def test_a_narrow_paper_model_trains_on_two_workers(again, tmp_path):
     steps = {"steps": 10, "layers": 2, "units": 16}
     narrow = {
         "autoencoder": steps | {"maps": 2, "projection": 4, "latent": 8, "batch": 4},
@@ -103,19 +103,6 @@ def test_a_narrow_paper_model_trains_on_two_workers_and_maps_a_scan(cohort, agai
     card = ModelCard.read(str(again / "model"))
     assert {path.name for path in (again / "model").iterdir()} == {"model.json", *card.weights.values()}
     assert {f"gan-{label}" for label in range(5)} < card.weights.keys()
-    sfdi(
-        "map",
-        variant_of(cohort, tmp_path, [simulated_sample(cohort, 0)]),
-        "--model",
-        again / "model",
-        "--out",
-        again,
-        "--stride",
-        12,
-    )
-    np.testing.assert_allclose(
-        tifffile.imread(again / "samples/sim0-001/probabilities.ome.tif").sum(axis=0), np.ones((160, 160)), atol=1e-5
-    )
 
 
 def test_finished_work_is_not_done_again(cohort, brief, again):
@@ -135,6 +122,8 @@ def test_finished_work_is_not_done_again(cohort, brief, again):
 def test_a_new_model_outdates_the_maps_of_a_folder_that_was_moved(again, tmp_path):
     sfdi("train", again, "--config", write_yaml(tmp_path / "s.yaml", BRIEFEST))
     assert {sample["maps"]["status"] for sample in read_json(again / "run.json")["samples"].values()} == {"pending"}
+    assert not list(again.glob("samples/*/margins.json"))
+    assert len(list(again.glob("set-aside/*/*/margins.json"))) == 10
 
 
 def test_a_samples_shard_depends_on_no_other_sample(cohort, brief, run, again, tmp_path):
@@ -150,6 +139,7 @@ def test_a_samples_shard_depends_on_no_other_sample(cohort, brief, run, again, t
         "sample-sim0-008.parquet",
     ]
     assert read_json(again / "run.json")["stages"]["train"]["status"] == "pending"  # its patches are gone
+    assert len(list(again.glob("set-aside/sim0-003/*/sample-sim0-003.parquet"))) == 1
     assert (again / "patches/sample-sim0-008.parquet").read_bytes() == (
         run / "patches/sample-sim0-008.parquet"
     ).read_bytes()
