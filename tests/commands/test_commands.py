@@ -84,6 +84,7 @@ def test_a_second_run_does_only_what_changed_and_leaves_nothing_stale(cohort, tm
     (tmp_path / "scan.tif").write_bytes(b"")
     assert redone(status=1, bin=3) == set()
     assert [path.name for path in (out / "samples/sim0-001").iterdir()] == ["notes.txt"]
+    assert len(list(out.glob("set-aside/sim0-001/*/mua.ome.tif"))) == 1
 
 
 @pytest.mark.parametrize("name", ["report.html", "run.json", "samples/a/mua.ome.tif"])

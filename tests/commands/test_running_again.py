@@ -20,12 +20,15 @@ from sfdi_dist.commands import ingest, properties, synthesize
 from sfdi_dist.commands import map as map_command
 from sfdi_dist.commands import run as run_command
 from sfdi_dist.commands.options import Options
+from sfdi_dist.commands.simulate import simulate
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.runs import mapping, planning
 from sfdi_dist.runs.output import Output
+from sfdi_dist.simulation.cohort import Cohort
+from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Outcome, RunRecord
-from sfdi_dist.training.plan import ingested
+from sfdi_dist.training.groups import ingested
 from tests.helpers import ROOT, read_json, simulated_sample, variant_of
 
 MODEL = ROOT / "tests/storage/format-1/model"
@@ -70,9 +73,16 @@ class Lab:
             return {row["sample"]: row for row in csv.DictReader(file)}
 
 
+@pytest.fixture(scope="module")
+def small_cohort(tmp_path_factory):
+    """From the instrument that MODEL was trained on."""
+    cohort = Cohort(patients=4, shape=(96, 96), instrument=VirtualInstrument((660,), (0, 0.2)))
+    return Path(simulate(cohort, str(tmp_path_factory.mktemp("small"))))
+
+
 @pytest.fixture
-def lab(cohort, tmp_path):
-    return Lab(cohort, tmp_path)
+def lab(small_cohort, tmp_path):
+    return Lab(small_cohort, tmp_path)
 
 
 @pytest.fixture
@@ -140,8 +150,10 @@ CHANGES = {
 @pytest.mark.parametrize("command", sorted(ALL))
 @settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(order=st.permutations(list(CHANGES)))
-def test_each_change_redoes_exactly_the_samples_that_depend_on_it(cohort, tmp_path_factory, worked_on, command, order):
-    lab = Lab(cohort, tmp_path_factory.mktemp("lab"))
+def test_each_change_redoes_exactly_the_samples_that_depend_on_it(
+    small_cohort, tmp_path_factory, worked_on, command, order
+):
+    lab = Lab(small_cohort, tmp_path_factory.mktemp("lab"))
     a, b = lab.samples
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Output, "write_report", lambda self: None)
@@ -185,6 +197,18 @@ def test_a_sample_that_leaves_the_study_can_come_back(lab, worked_on, command, p
     worked_on.clear()
     lab.run(command)
     assert not worked_on and lab.contents(pattern) == before
+
+
+def test_results_in_s3_are_set_aside_and_come_back(lab, worked_on, moto):
+    lab.out = "s3://lab/again"
+    lab.run("map")
+    before = moto.cat("lab/again/samples/a/*")
+    with lab.unplugged():
+        assert lab.run("map") == 1
+    assert not moto.find("lab/again/samples/a") and len(moto.find("lab/again/set-aside")) == len(before) == 2
+    worked_on.clear()
+    assert lab.run("map") == 0
+    assert not worked_on and moto.cat("lab/again/samples/a/*") == before and not moto.find("lab/again/set-aside")
 
 
 def test_property_maps_do_not_replace_margin_maps(lab, worked_on):
