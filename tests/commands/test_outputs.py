@@ -140,13 +140,17 @@ def test_a_scan_that_names_no_specimen_is_its_own(run):
 
 
 def test_correcting_a_cubes_axes_changes_what_training_goes_by(cohort, tmp_path):
-    cube = np.full((4, 4, 160, 160), 0.3, "f4") + np.arange(4, dtype="f4")[:, None, None] / 20
+    # It falls along both axes, so that physics cannot tell which is the frequency and refuse the other order.
+    spectra = np.outer([1, 0.6, 0.3, 0.15], [0.7, 0.35, 0.2, 0.1]).astype("f4")
+    cube = np.tile(spectra[..., None, None], (160, 160))
     tifffile.imwrite(path := tmp_path / "cube.tif", cube, photometric="minisblack")
     samples = [simulated_sample(cohort, 0, images=None, reflectance=str(path))]
 
     def contents(*axes):
         study = load_study(variant_of(cohort, tmp_path, samples, axes=[*axes, "y", "x"]))
-        return ingest_sample(study, study.samples[0], Settings(), str(tmp_path)).summary["contents"]
+        outcome = ingest_sample(study, study.samples[0], Settings(), str(tmp_path))
+        assert outcome.status == "done", outcome.error
+        return outcome.summary["contents"]
 
     assert (
         contents("wavelength", "frequency")
