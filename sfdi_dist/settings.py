@@ -165,6 +165,8 @@ class Maps(Strict):
     margin_mm: NonNegativeFloat = 2
     smallest_region_mm2: NonNegativeFloat = 1
     save_reflectance: bool = False
+    uncertainty: bool = False
+    """Also write each property's standard deviation, from the scan's own noise."""
 
 
 class Settings(Strict):

@@ -18,7 +18,7 @@ def _patients_by_class(patients: Patients, names: Iterable[str]) -> Counter[int]
     return Counter(label for name in names for label in patients[name])
 
 
-def hold_out(patients: Patients, malignant: set[int], classes: Sequence[str] = "?" * 255, *, share: float, seed: int) -> set[str]:
+def hold_out(patients: Patients, malignant: set[int], classes: Sequence[str], *, share: float, seed: int) -> set[str]:
     """Choose the validation patients.
 
     They include malignant tissue, have every class if they can, and leave every class a patient to train on. Such a
