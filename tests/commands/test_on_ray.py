@@ -2,6 +2,7 @@
 
 import ipaddress
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -177,3 +178,17 @@ def test_cross_validation_compares_on_the_same_folds_and_permuted_names_score_at
     sfdi("evaluate", again, "--config", config, "--folds", 2, "--permute-labels")
     low, high = read_json(again / "evaluation.json")["variants"]["fast"]["patches"]["intervals"]["balanced_error"]
     assert low <= 0.8 <= high
+
+
+def test_ctrl_c_in_training_says_what_was_kept(cohort, tmp_path):
+    out = tmp_path / "out"
+    config = write_yaml(tmp_path / "s.yaml", BRIEFEST | {"autoencoder": {"steps": 10**6, "batch": 8, "maps": 8}})
+    command = ["env", "--default-signal=INT", *SFDI, "run", cohort, "--out", out, "--config", config]
+    with running(command, tmp_path / "log") as job:
+        wait_for(lambda: job.poll() is not None or list(out.glob("checkpoints/**/*.npz")), 600, every=0.5)
+        job.send_signal(signal.SIGINT)
+        job.wait(120)
+    printed = (tmp_path / "log").read_text()
+    assert job.returncode == 130 and "Traceback" not in printed, printed
+    assert "the patches of 10 of 10 samples" in printed and "the last checkpoint" in printed
+    assert read_json(out / "run.json")["stages"]["train"]["status"] == "pending"
