@@ -7,6 +7,7 @@ import numpy as np
 
 import sfdi_dist as sfdi
 from benchmarks.common import SHARED, TRAINING, shards_of, table, trained
+from benchmarks.error_bars import BRIGHT, DIM, Scene, stated_over_observed
 from benchmarks.reference import USUAL_TISSUE, WHOLE_RANGE, pyxopto_cases, read_pyxopto, wrong_and_flagged
 
 FX = (0, 0.15, 0.61, 1.37)
@@ -19,6 +20,8 @@ METHODS = [
     ("analytic", "fit"),
 ]
 MEDIA = 200_000
+REPEATS = 24  # scans of one scene
+WITH_ERROR_BARS = ("mua", "musp", "gamma", "hbo2", "hb", "sto2")
 
 
 def silent_errors(model_folder: str) -> None:
@@ -76,11 +79,24 @@ def inverse_errors(path: Path, model_folder: str) -> None:
         )
 
 
+def error_bars() -> None:
+    """Each cell is the lowest and highest over the frame's quarters. The target is 0.75 to 1.25."""
+    row = table("Solver", "Light", *(f"`{name}`: stated / observed" for name in WITH_ERROR_BARS))
+    scene = Scene()
+    for light in (BRIGHT, DIM):
+        scans = list(scene.scans(light, REPEATS))
+        for solver in ("fast", "fit"):
+            ratios = stated_over_observed(scans, scene.study, solver)
+            spans = [f"{ratios[name].min():.2f}–{ratios[name].max():.2f}" for name in WITH_ERROR_BARS]
+            row(f"`{solver}`", light, *spans)
+
+
 def _percentages(shares: np.ndarray) -> str:
     return ", ".join(f"{100 * share:.3g}" for share in shares)
 
 
 def main() -> None:
+    error_bars()
     model_folder = trained(*shards_of(TRAINING), {"solver": "network"}).folder
     silent_errors(model_folder)
     path = SHARED / "transport_pyxopto.csv"

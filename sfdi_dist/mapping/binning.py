@@ -30,22 +30,40 @@ def binned(
     The cube and its flags, each `side` times smaller along y and x. A square has every flag of its pixels,
     except that weak signal is judged afresh on the average.
     """
-    rows = cube.shape[-2] // side
-    columns = cube.shape[-1] // side
-    if rows == 0 or columns == 0:
+    if side > min(cube.shape[-2:]):
         raise UsageError(f"--bin {side} is larger than the scan, {cube.shape[-2:]}. Use a smaller one.")
 
-    total = np.zeros((*cube.shape[:2], rows, columns), np.float32)
-    flags = np.zeros((len(quality), rows, columns), np.uint8)
-    for y, x in np.ndindex(side, side):
-        pixel_of_each_square = np.s_[..., y : rows * side : side, x : columns * side : side]
-        total += cube[pixel_of_each_square]
-        flags |= quality[pixel_of_each_square]
-    mean = total / np.float32(side**2)
-
+    mean = _over_squares(np.add, cube, side) / np.float32(side**2)
+    flags = _over_squares(np.bitwise_or, quality, side)
     flags &= ~np.uint8(Quality.LOW_SIGNAL)
     flag_weak_signal(mean, frequencies_per_mm, flags)
     return mean, flags
+
+
+def _over_squares(combine: np.ufunc, images: np.ndarray, side: int) -> np.ndarray:
+    """Combine the pixels of each whole square in `images` (..., y, x). Reducing a reshaped view is slower."""
+    rows = images.shape[-2] // side
+    columns = images.shape[-1] // side
+    combined = np.zeros((*images.shape[:-2], rows, columns), images.dtype)
+    for y, x in np.ndindex(side, side):
+        pixel_of_each_square = images[..., y : rows * side : side, x : columns * side : side]
+        combine(combined, pixel_of_each_square, out=combined)
+    return combined
+
+
+def variance_left_by_binning(side: int, shared_by: float) -> float:
+    """The variance of a square's mean over that of a pixel, where `shared_by` neighbours have much the same noise."""
+    independent_pixels = 1 + (side**2 - 1) / shared_by
+    return 1 / independent_pixels
+
+
+def binned_variance(rd: np.ndarray, relative_variance: np.ndarray, side: int, shared_by: float) -> np.ndarray:
+    """The relative variance of binned reflectance, from the reflectance (..., y, x) and its own relative variance."""
+    pixels = np.float32(side**2)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean_variance = _over_squares(np.add, relative_variance * rd**2, side) / pixels
+        mean_rd = _over_squares(np.add, rd, side) / pixels
+        return variance_left_by_binning(side, shared_by) * mean_variance / mean_rd**2
 
 
 def square_centres(image: np.ndarray, side: int) -> np.ndarray:

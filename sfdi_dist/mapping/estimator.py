@@ -44,6 +44,10 @@ class PropertyMaps:
     musp_sd: np.ndarray | None = None
     gamma_sd: np.ndarray | None = None
 
+    def by_name(self) -> dict[str, np.ndarray]:
+        """The maps that are there, by the names of their fields."""
+        return {name: values for name, values in vars(self).items() if values is not None}
+
 
 class PropertyEstimator:
     """Inverts a light model for one instrument. docs/methods.md describes the light models and solvers.
@@ -94,7 +98,7 @@ class PropertyEstimator:
         if noise is not None:
             noise = _noise_like(rd, noise)[None]
         maps = self.of_cube(rd[None], noise=noise)
-        return replace(maps, **{name: values[0] for name, values in vars(maps).items() if values is not None})
+        return replace(maps, **{name: values[0] for name, values in maps.by_name().items()})
 
     def of_cube(
         self, cube: ArrayLike, quality: ArrayLike | None = None, *, noise: ArrayLike | None = None

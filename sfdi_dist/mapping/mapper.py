@@ -1,26 +1,27 @@
 """From a calibrated scan to its maps. Python, the command line and the service all use this one mapper."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sfdi_dist.acquisition.noise import WHOLE_FRAME, Noise, noise_of_cube
 from sfdi_dist.acquisition.scan import Scan
 from sfdi_dist.errors import UsageError
-from sfdi_dist.mapping.binning import binned
+from sfdi_dist.mapping.binning import binned, binned_variance, variance_left_by_binning
 from sfdi_dist.mapping.estimator import PropertyEstimator, PropertyMaps
 from sfdi_dist.mapping.evidence import gather_evidence, rule_for
-from sfdi_dist.mapping.named_maps import NamedMap, quantity_named
+from sfdi_dist.mapping.named_maps import NamedMap, Quantity, quantities
 from sfdi_dist.mapping.photo import true_colour
 from sfdi_dist.mapping.verdict import Calls, judge
 from sfdi_dist.models.card import ModelCard
-from sfdi_dist.optics.spectra import haemoglobin_maps, scattering_maps
+from sfdi_dist.optics.spectra import scattering_maps
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
+from sfdi_dist.study.extinction import fit_of_absorbers
 from sfdi_dist.study.schema import Setup
-from sfdi_dist.study.spectral_tables import extinction
 
 if TYPE_CHECKING:
     from sfdi_dist.models.model import Model
@@ -36,6 +37,8 @@ class SampleMaps:
     maps: list[NamedMap]
     calls: Calls | None
     """None where there was no model."""
+    warnings: list[str] = field(default_factory=list)
+    """Sentences on maps that were asked for and could not be made."""
 
     def __iter__(self) -> Iterator[NamedMap]:
         return iter(self.maps)
@@ -116,33 +119,39 @@ class Mapper:
             arrays["reflectance"] = scan.cube
 
         properties = self.properties(scan, setup)
-        arrays["mua"] = properties.mua
-        arrays["musp"] = properties.musp
-        if properties.gamma is not None:
-            arrays["gamma"] = properties.gamma
-        arrays["quality"] = properties.quality
-        arrays |= scattering_maps(setup.wavelengths_nm, properties.musp)
-        arrays |= haemoglobin_maps(setup.wavelengths_nm, properties.mua, extinction(setup))
+        arrays |= properties.by_name()
+        arrays |= scattering_maps(setup.wavelengths_nm, properties.musp, properties.musp_sd)
+        absorbers, warnings = fit_of_absorbers(setup)
+        arrays |= absorbers.maps(properties.mua, properties.mua_sd)
 
         calls = None
         if self.card:
             calls = self.calls(scan, setup)
             arrays["probabilities"] = calls.probabilities
             arrays["classes"] = calls.classes
-        return SampleMaps([self._named(name, values, setup) for name, values in arrays.items()], calls)
+        known = quantities(absorbers.fitted)
+        return SampleMaps([self._named(known[name], values, setup) for name, values in arrays.items()], calls, warnings)
 
     def properties(self, scan: Scan, setup: Setup) -> PropertyMaps:
-        """μa, μs′, γ and their quality flags, each as (wavelength, y, x), after any binning."""
+        """μa, μs′, γ, their flags and, if asked for, their deviations, as (wavelength, y, x), after any binning."""
+        side = self.settings.maps.bin
         cube = scan.cube
         quality = scan.quality
-        if self.settings.maps.bin > 1:
-            cube, quality = binned(cube, quality, setup.frequencies_per_mm, self.settings.maps.bin)
+        if side > 1:
+            cube, quality = binned(cube, quality, setup.frequencies_per_mm, side)
 
         used, assumed_gamma = setup.inversion()
         if len(used) < len(setup.frequencies_per_mm):
             cube = cube[:, used]
         frequencies = tuple(setup.frequencies_per_mm[index] for index in used)
-        return self._estimator(frequencies, setup.refractive_index, assumed_gamma).of_cube(cube, quality)
+        estimator = self._estimator(frequencies, setup.refractive_index, assumed_gamma)
+
+        noise = scan.noise or noise_of_cube(scan.cube, scan.lowest_frequency)
+        typical_noise = noise.typical[:, used] * np.sqrt(variance_left_by_binning(side, noise.shared_by))
+        variances = None
+        if self.settings.maps.uncertainty:
+            variances = (variance[used] for variance in _relative_variances(scan.cube, noise, side))
+        return estimator.of_noisy_cube(cube, quality, typical_noise, variances)
 
     def calls(self, scan: Scan, setup: Setup) -> Calls:
         """The scan's classes, regions and status. It needs a model."""
@@ -158,9 +167,8 @@ class Mapper:
             self._estimators = {key: estimator}  # only the last is kept, as its tables are large
         return self._estimators[key]
 
-    def _named(self, name: str, values: np.ndarray, setup: Setup) -> NamedMap:
+    def _named(self, quantity: Quantity, values: np.ndarray, setup: Setup) -> NamedMap:
         """Attach to an array its quantity, its coordinates and its pixel size."""
-        quantity = quantity_named(name)
         known: dict[str, Any] = {"wavelength": setup.wavelengths_nm, "frequency": setup.frequencies_per_mm}
         if self.card:
             known["class"] = self.card.provenance.classes
@@ -168,3 +176,11 @@ class Mapper:
         side = self.settings.maps.bin if quantity.binned else 1
         pixel_size_mm = None if setup.pixel_size_mm is None else side * setup.pixel_size_mm
         return NamedMap(quantity, values, coordinates, side, pixel_size_mm)
+
+
+def _relative_variances(cube: np.ndarray, noise: Noise, side: int) -> Iterator[np.ndarray]:
+    """The variance of log R after binning, as (frequency, y, x). One wavelength at a time needs little memory."""
+    assert noise.relative_variance
+    for wavelength, rd in enumerate(cube):
+        variance = noise.relative_variance(wavelength, WHOLE_FRAME)
+        yield variance if side == 1 else binned_variance(rd, variance, side, noise.shared_by)

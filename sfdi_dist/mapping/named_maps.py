@@ -4,14 +4,18 @@ To add a map, compute it in `Mapper.__call__` and describe it in `QUANTITIES`. I
 its rows in the region table follow from that.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from sfdi_dist.optics.absorbers import OTHER_ABSORBER, Absorber
+
 PLANE = ("y", "x")
 BY_WAVELENGTH = ("wavelength", "y", "x")
+_ABSORBER_FILE = re.compile(rf"(?P<name>{OTHER_ABSORBER}(?P<words>[^\W_]+(-[^\W_]+)*))(?P<deviation>_sd)?\.ome\.tif")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,10 @@ class Quantity:
         """The name of the map's file in a sample's folder."""
         return f"{self.name}.ome.tif"
 
+    def deviation(self) -> "Quantity":
+        """The standard deviation of this quantity."""
+        return replace(self, name=f"{self.name}_sd", title=f"Standard deviation of {self.title}", is_property=False)
+
 
 QUANTITIES = [
     Quantity("photo", "Photo", axes=("y", "x", "rgb"), binned=False, is_property=False),
@@ -56,10 +64,32 @@ QUANTITIES = [
 ]
 
 
+def quantities(absorbers: Iterable[Absorber] = ()) -> dict[str, Quantity]:
+    """By name: those in `QUANTITIES`, the amounts of a study's own absorbers, and each property's deviation."""
+    listed = list(QUANTITIES)
+    for absorber in absorbers:
+        if not absorber.is_haemoglobin:
+            listed.append(Quantity(absorber.name, absorber.title, absorber.unit))
+    deviations = [quantity.deviation() for quantity in listed if quantity.is_property]
+    return {quantity.name: quantity for quantity in listed + deviations}
+
+
 def quantity_named(name: str) -> Quantity:
-    """The entry of `QUANTITIES` that has this name."""
-    by_name = {quantity.name: quantity for quantity in QUANTITIES}
-    return by_name[name]
+    """The entry of `QUANTITIES` that has this name, or the deviation of one."""
+    return quantities()[name]
+
+
+def quantity_of_file(file_name: str) -> Quantity | None:
+    """What a file in a sample's folder holds, or None if no map of ours has such a name.
+
+    A study's own absorber gets no unit here, since only the file itself has it.
+    """
+    absorber = _ABSORBER_FILE.fullmatch(file_name)
+    if absorber:
+        amount = Quantity(absorber["name"], absorber["words"])
+        return amount.deviation() if absorber["deviation"] else amount
+    by_file_name = {quantity.file_name: quantity for quantity in quantities().values()}
+    return by_file_name.get(file_name)
 
 
 @dataclass(frozen=True)

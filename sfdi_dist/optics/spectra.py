@@ -1,4 +1,4 @@
-"""What the properties say across wavelengths: the scattering power law and haemoglobin."""
+"""What the properties say across wavelengths: the scattering power law, and haemoglobin's spectra."""
 
 from collections.abc import Sequence
 
@@ -29,23 +29,18 @@ HAEMOGLOBIN = np.array([
     (950, 1204, 602), (960, 1186, 526), (970, 1162, 429), (980, 1128, 360), (1000, 1024, 207),
 ])
 # fmt: on
-_WATER_FROM_NM = 900  # beyond this water and fat absorb more than blood, and we do not fit them
-_WORST_CONDITION = 30  # of the two spectra, past which noise decides how blood is divided between them
 # From a decadic extinction in cm⁻¹/M to μa in mm⁻¹ for each µM.
-_EXTINCTION_TO_MUA = np.log(10) * 1e-7
+EXTINCTION_TO_MUA = np.log(10) * 1e-7
 
 _REFERENCE_NM = 500  # the wavelength at which the power law's amplitude is μs′
 _LARGEST_LOG = 80  # that fast_exp takes
 
 
-def haemoglobin_absorption(wavelengths_nm: Sequence[float], table: np.ndarray = HAEMOGLOBIN) -> np.ndarray:
-    """μa in mm⁻¹ for each µM of (oxy, deoxy), as (wavelength, 2); NaN outside the table.
-
-    `table` has rows like those of HAEMOGLOBIN: a wavelength in nm, then each molar extinction in cm⁻¹/M.
-    """
-    tabulated_nm, *spectra = table.T
+def haemoglobin_absorption(wavelengths_nm: Sequence[float]) -> np.ndarray:
+    """μa in mm⁻¹ for each µM of (oxy, deoxy), as (wavelength, 2); NaN outside the table."""
+    tabulated_nm, *spectra = HAEMOGLOBIN.T
     extinctions = [np.interp(wavelengths_nm, tabulated_nm, spectrum, left=np.nan, right=np.nan) for spectrum in spectra]
-    return _EXTINCTION_TO_MUA * np.stack(extinctions, axis=1)
+    return EXTINCTION_TO_MUA * np.stack(extinctions, axis=1)
 
 
 @kernel
@@ -67,7 +62,9 @@ def _power_law(start: int, stop: int, inverse: np.ndarray, musp: np.ndarray, fit
         amplitude[pixel] = fast_exp(amplitude[pixel]) if abs(amplitude[pixel]) < _LARGEST_LOG else f32(np.nan)
 
 
-def scattering_maps(wavelengths_nm: Sequence[float], musp: np.ndarray) -> dict[str, np.ndarray]:
+def scattering_maps(
+    wavelengths_nm: Sequence[float], musp: np.ndarray, musp_sd: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
     """Fit μs′ = a·(λ/500 nm)^−b at each pixel, by least squares in logs.
 
     Parameters
@@ -76,6 +73,8 @@ def scattering_maps(wavelengths_nm: Sequence[float], musp: np.ndarray) -> dict[s
         The scan's wavelengths.
     musp
         (wavelength, y, x), in mm⁻¹.
+    musp_sd
+        Its standard deviation, if that of each result is wanted too, as NAME_sd.
 
     Returns
     -------
@@ -86,7 +85,7 @@ def scattering_maps(wavelengths_nm: Sequence[float], musp: np.ndarray) -> dict[s
     ----------
     Jacques 2013, Phys. Med. Biol. 58, R37.
     """
-    _check_wavelengths(wavelengths_nm, musp)
+    check_wavelengths(wavelengths_nm, musp)
     if len(wavelengths_nm) < 2:
         return {}
     log_wavelengths = np.log(np.divide(wavelengths_nm, _REFERENCE_NM))
@@ -96,63 +95,21 @@ def scattering_maps(wavelengths_nm: Sequence[float], musp: np.ndarray) -> dict[s
     fitted = np.empty((2, flat.shape[1]), f32)
     in_parallel(_power_law, flat.shape[1], inverse, flat, fitted)
     amplitude, power = fitted.reshape(2, *musp.shape[1:])
-    return {"scatter_amplitude": amplitude, "scatter_power": power}
-
-
-def haemoglobin_maps(
-    wavelengths_nm: Sequence[float], mua: np.ndarray, table: np.ndarray = HAEMOGLOBIN
-) -> dict[str, np.ndarray]:
-    """Fit the two forms of haemoglobin at each pixel, with blood as the only absorber.
-
-    Parameters
-    ----------
-    wavelengths_nm
-        The scan's wavelengths. Those outside `table`, or over 900 nm, are left out of the fit.
-    mua
-        (wavelength, y, x), in mm⁻¹.
-    table
-        Extinctions, as for `haemoglobin_absorption`.
-
-    Returns
-    -------
-    `hbo2` and `hb` in µM, and the oxygen saturation `sto2`, from 0 to 1. Each is (y, x), and NaN where either form
-    comes out negative. Wavelengths that cannot tell the two apart give no maps.
-    """
-    _check_wavelengths(wavelengths_nm, mua)
-    absorption = haemoglobin_absorption(wavelengths_nm, table)
-    usable = np.isfinite(absorption).all(axis=1) & (np.array(wavelengths_nm) <= _WATER_FROM_NM)
-    unmixing = _unmixing_matrix(absorption[usable])
-    if unmixing is None:
-        return {}
-    if not usable.all():  # indexing would copy the maps
-        mua = mua[usable]
-    oxy, deoxy = np.tensordot(unmixing, mua, axes=1)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        saturation = oxy / (oxy + deoxy)
-    # A negative concentration means noise or another absorber. It is unknown, not zero.
-    impossible = (oxy < 0) | (deoxy < 0)
-    maps = {"hbo2": oxy, "hb": deoxy, "sto2": saturation}
-    for values in maps.values():
-        np.copyto(values, f32(np.nan), where=impossible)
+    maps = {"scatter_amplitude": amplitude, "scatter_power": power}
+    if musp_sd is not None:
+        deviations_of_log = musp_sd / musp
+        to_log_amplitude, to_power = inverse[..., None, None]
+        maps["scatter_amplitude_sd"] = amplitude * deviation_of_sum(to_log_amplitude, deviations_of_log)
+        maps["scatter_power_sd"] = deviation_of_sum(to_power, deviations_of_log)
     return maps
 
 
-def _unmixing_matrix(absorption: np.ndarray) -> np.ndarray | None:
-    """The (absorber, wavelength) matrix that turns μa into concentrations, by weighted least squares.
-
-    `absorption` is (wavelength, absorber): μa at a concentration of 1. The result is None if the absorbers look alike.
-    """
-    wavelengths, absorbers = absorption.shape
-    if wavelengths < absorbers:
-        return None
-    # Errors in μa are relative, so each wavelength counts alike however strongly it is absorbed.
-    weights = 1 / absorption.sum(axis=1)
-    design = absorption * weights[:, None]
-    if np.linalg.cond(design) > _WORST_CONDITION:
-        return None
-    return f32(np.linalg.pinv(design) * weights)
+def deviation_of_sum(shares: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """The standard deviation of Σ share · value over the first axis, for independent values with these `deviations`."""
+    return np.sqrt(np.square(shares * deviations).sum(axis=0))
 
 
-def _check_wavelengths(wavelengths_nm: Sequence[float], maps: np.ndarray) -> None:
+def check_wavelengths(wavelengths_nm: Sequence[float], maps: np.ndarray) -> None:
+    """Refuse maps that do not have one plane for each wavelength."""
     if maps.shape[:1] != (len(wavelengths_nm),):
         raise SfdiError(f"The maps must start with an axis of {len(wavelengths_nm)} wavelengths, not {maps.shape}.")

@@ -1,4 +1,4 @@
-"""labelled_regions.csv: the mean and spread of each property over each region that the user drew."""
+"""labelled_regions.csv: statistics of each property over each region that the user drew."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,13 @@ _COLUMNS = (
     "pixels",
     "mean",
     "standard_deviation",
+    "median",
+    "mean_low",
+    "mean_high",
+    "pixels_left_out",
+    "interval_leaves_out",
 )
+_NOT_IN_INTERVAL = "errors that all pixels share: the phantom's properties, the light model, lamp drift and height"
 
 
 @dataclass(frozen=True)
@@ -88,21 +94,22 @@ def _on_binned_grid(region: NamedRegion, binned_shape: tuple[int, ...], side: in
 
 
 def _rows(sample_name: str, maps: SampleMaps, regions: Sequence[_Region]) -> Iterator[list[Any]]:
-    from sfdi_dist.margins.statistics import mean_and_spread
+    from sfdi_dist.margins.statistics import in_tiles, summarise
 
     quality = maps["quality"]
     flags_by_wavelength = dict(quality.planes())
     flags_by_wavelength[None] = np.bitwise_or.reduce(quality.values)  # for a map that is of all wavelengths at once
-    pixels_by_region = [region.pixels for region in regions]
+    tiles_by_region = [in_tiles(region.pixels, width=quality.values.shape[-1]) for region in regions]
 
     for named in maps.of_properties():
         quantity = named.quantity
         for wavelength, values in named.planes():
             if not quantity.binned:
                 values = square_centres(values, quality.bin)
-            statistics = mean_and_spread(pixels_by_region, len(regions), values, flags_by_wavelength[wavelength])
-            for region, (count, mean, spread) in zip(regions, statistics, strict=True):
+            summaries = summarise(tiles_by_region, values, flags_by_wavelength[wavelength])
+            for region, summary in zip(regions, summaries, strict=True):
                 where = [sample_name, region.class_name, region.name, region.y, region.x]
                 what = [quantity.name, wavelength, quantity.unit]
-                found = [int(count), mean, spread] if count else [0, None, None]
-                yield where + what + found
+                caveat = None if summary.mean_low is None else _NOT_IN_INTERVAL
+                left_out = [region.pixels.size - summary.pixels, caveat]
+                yield [*where, *what, *summary, *left_out]

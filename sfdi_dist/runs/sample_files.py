@@ -1,10 +1,11 @@
 """Mapping one sample, from its scan to everything in samples/NAME/."""
 
+from dataclasses import replace
 from typing import Any
 
 from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.mapping.mapper import Mapper, SampleMaps
-from sfdi_dist.mapping.named_maps import QUANTITIES, NamedMap
+from sfdi_dist.mapping.named_maps import NamedMap, quantity_of_file
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.report import summary as summaries
 from sfdi_dist.report.region_table import region_table
@@ -20,7 +21,7 @@ _DOCUMENTS = ("margins.json", "regions.geojson", "labelled_regions.csv", "overvi
 
 def is_ours(file_name: str) -> bool:
     """Whether we may write a file of this name in a sample's folder. Any other file there is the user's."""
-    return file_name in _DOCUMENTS or any(file_name == quantity.file_name for quantity in QUANTITIES)
+    return file_name in _DOCUMENTS or quantity_of_file(file_name) is not None
 
 
 def identity(sample: Sample) -> dict[str, Any]:
@@ -45,7 +46,10 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
         The scan's warnings, the size of each file, and the summary from which the run's tables are made.
     """
     scan = read_scan(setup, sample, mapper.light_model)
+    if scan.noise and not mapper.settings.maps.uncertainty:
+        scan = replace(scan, noise=scan.noise.typical_only())  # which frees the frames
     maps = mapper(scan, setup)
+    warnings = scan.warnings + maps.warnings
     card = mapper.card
 
     summary = summaries.sample_summary(setup, sample, mapper.light_model)
@@ -56,7 +60,7 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
             agreement = summaries.agreement_with_labels(maps.calls, card, scan.labels, setup)
 
     thumbnail = sample_thumbnail(maps, setup, card)
-    page = sample_page(maps, setup, mapper, summary | agreement, scan.warnings, thumbnail)
+    page = sample_page(maps, setup, mapper, summary | agreement, warnings, thumbnail)
     documents = {"overview.jpg": thumbnail, "report.html": page}
     if scan.labels is not None:
         named_regions = read_named_regions(sample, scan.labels.shape)
@@ -74,7 +78,7 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
         written += ["regions.geojson", "margins.json"]
 
     sizes = {f"samples/{sample.sample}/{name}": files.size(f"{folder}/{name}") for name in written}
-    return Outcome(status="done", warnings=scan.warnings, files=sizes, summary=summary | agreement)
+    return Outcome(status="done", warnings=warnings, files=sizes, summary=summary | agreement)
 
 
 def _write_maps(folder: str, maps: SampleMaps, setup: Setup, card: ModelCard | None) -> list[str]:

@@ -11,12 +11,13 @@ from sfdi_dist.optics import light
 from sfdi_dist.storage import files
 from sfdi_dist.study.contradictions import contradictions, missing_for_training
 from sfdi_dist.study.documents import explained, read_yaml, refuse
+from sfdi_dist.study.extinction import fit_of_absorbers
 from sfdi_dist.study.names import matching_names
 from sfdi_dist.study.paths import Guard, is_glob, resolved, split_name, with_resolved_paths
 from sfdi_dist.study.sample_glob import matching_samples
 from sfdi_dist.study.sample_table import read_sample_table
 from sfdi_dist.study.schema import REFERENCE_PATHS, SAMPLE_PATHS, SETUP_PATHS, Sample, Study
-from sfdi_dist.study.spectral_tables import extinction, reference_reflectance
+from sfdi_dist.study.spectral_tables import reference_reflectance
 
 
 def load_study(
@@ -178,7 +179,7 @@ def _optical_problems(study: Study, light_model: str) -> list[str]:
     """What is wrong with the tables over wavelength, or lies outside the light model's range."""
     checks: list[Callable[[], Any]] = [
         lambda: light.light_model(light_model).check(n=study.refractive_index, gamma=study.gamma),
-        lambda: extinction(study),
+        lambda: fit_of_absorbers(study),
     ]
     for reference in study.references.values():
         if reference.properties:

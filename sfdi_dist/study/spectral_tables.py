@@ -1,4 +1,4 @@
-"""Tables over wavelength: a phantom's properties and a user's extinction values."""
+"""Tables over wavelength: their common form, and a phantom's properties."""
 
 import re
 from collections.abc import Mapping
@@ -7,25 +7,22 @@ import numpy as np
 
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics import light
-from sfdi_dist.optics.spectra import HAEMOGLOBIN
 from sfdi_dist.settings import CONVENTIONAL_GAMMA, SUBDIFFUSE_FROM
 from sfdi_dist.study.schema import Reference, Setup
 from sfdi_dist.study.tables import Table, read_number_table
 
-_WAVELENGTH_HEADER = "wavelengths?|wl|wv|lambda|λ|nm"
+WAVELENGTH_HEADER = "wavelengths?|wl|wv|lambda|λ|nm"
 _PHANTOM_HEADERS = {
-    "wavelength": _WAVELENGTH_HEADER,
+    "wavelength": WAVELENGTH_HEADER,
     "mua": "m?ua|absorption(coefficient)?",
     "musp": "m?us(p|prime|')|mu's|reducedscattering(coefficient)?",
     "n": "n|refractiveindex",
     "gamma": "gamma|γ",
 }
-_EXTINCTION_HEADERS = {"wavelength": _WAVELENGTH_HEADER, "hbo2": "hbo2?|o2hb|oxy", "hb": "hbr?|hhb|deoxy"}
 
 # Patterns for units, each with the factor that turns it into ours. The empty one is for a column without a unit.
 _TO_NM = {"": 1, "-": 1, "nm": 1, "um": 1000}
 _TO_PER_MM = {"": 1, "(1?/|per)mm|mm-1": 1, "(1?/|per)cm|cm-1": 0.1, "(1?/|per)m|m-1": 0.001}
-_EXTINCTION_UNITS = ("", "cm-1/m", "1/cm/m")
 
 _SHORTEST_LIGHT = 100  # nm; a smaller number is in another unit
 _SURELY_PER_CM = 6.0  # no phantom scatters this much for each mm at every wavelength
@@ -39,7 +36,7 @@ def _unit_factor(table: Table, column: str, factors: Mapping[str, float]) -> flo
     raise SfdiError(f"{table.path}: unknown unit {table.units[column]!r} for {column}. Use nm, and mm⁻¹ or cm⁻¹.")
 
 
-def _by_wavelength(table: Table, numbers: dict[str, list[float]]) -> dict[str, np.ndarray]:
+def by_wavelength(table: Table, numbers: dict[str, list[float]]) -> dict[str, np.ndarray]:
     """The columns in order of wavelength, which is in nm. A row that is there twice counts once."""
     names = ["wavelength", *(name for name in numbers if name != "wavelength")]
     rows = np.column_stack([numbers[name] for name in names])
@@ -71,7 +68,7 @@ def read_phantom(path: str, wavelengths_nm: tuple[float, ...]) -> dict[str, np.n
     Returns `mua` and `musp` in mm⁻¹, and `n` and `gamma` where the table has them, each as (wavelength,).
     """
     table, numbers = read_number_table(path, _PHANTOM_HEADERS, required=3)
-    columns = _by_wavelength(table, numbers)
+    columns = by_wavelength(table, numbers)
     _refuse_unstated_centimetres(table, columns["musp"])
     for name in ("mua", "musp"):
         columns[name] = columns[name] * _unit_factor(table, name, _TO_PER_MM)
@@ -124,15 +121,3 @@ def reference_reflectance(setup: Setup, reference: Reference, light_model: str) 
             )
         rows.append(row)
     return np.array(rows)
-
-
-def extinction(setup: Setup) -> np.ndarray:
-    """Haemoglobin's molar extinction, from the study's table or ours: rows of nm, and oxy and deoxy in cm⁻¹/M."""
-    if setup.extinction is None:
-        return HAEMOGLOBIN
-    table, numbers = read_number_table(setup.extinction, _EXTINCTION_HEADERS, required=3)
-    for absorber in ("hbo2", "hb"):
-        if table.units[absorber] not in _EXTINCTION_UNITS:
-            raise SfdiError(f"{table.path}: unknown unit {table.units[absorber]!r}. Give molar extinction in cm⁻¹/M.")
-    columns = _by_wavelength(table, numbers)
-    return np.column_stack([columns[name] for name in _EXTINCTION_HEADERS])

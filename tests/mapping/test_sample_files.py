@@ -55,7 +55,7 @@ def outline(box, **properties):
 
 @pytest.mark.parametrize("binned", [True, False])
 def test_a_new_map_needs_only_its_computation_and_its_line_in_the_list(tmp_path, monkeypatch, request, binned):
-    def with_depth(wavelengths_nm, musp):
+    def with_depth(wavelengths_nm, musp, musp_sd):
         return {"depth": np.full(musp.shape[1:] if binned else SHAPE, 2.5, "f4")}
 
     monkeypatch.setattr(mapper_module, "scattering_maps", with_depth)

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from sfdi_dist.margins.regions import measure_margins
-from sfdi_dist.margins.statistics import connected_regions, mean_and_spread
 
 Y, X = np.indices((200, 240))
 NONE = np.zeros(Y.shape, bool)
@@ -81,10 +80,3 @@ def test_polygons_are_valid_and_cover_exactly_their_pixels(mask):
     regions = measured(mask, np.zeros_like(mask), np.ones_like(mask), "surface", smallest=0).regions
     assert all(region.shape.is_valid for region in regions)
     assert sum(region.shape.area for region in regions) == mask.sum()
-
-
-def test_region_statistics_leave_out_what_is_unknown_or_flagged():
-    regions, described = connected_regions(np.array([[2, 2, 2, 2, 0, 2, 1]], np.uint8))
-    values, flags = np.float32([[1, 3, np.nan, 50, 9, 4, 5]]), np.uint8([[0, 0, 0, 8, 0, 0, 0]])
-    assert [label for label, *_ in described] == [2, 2, 1]
-    assert mean_and_spread(regions, 3, values, flags) == [[2, 2, 1], [1, 4, 0], [1, 5, 0]]

@@ -5,7 +5,12 @@ from hypothesis import strategies as st
 
 from sfdi_dist import SfdiError
 from sfdi_dist.kernels import fast_exp, fast_log
-from sfdi_dist.optics.spectra import haemoglobin_maps, scattering_maps
+from sfdi_dist.optics.absorbers import unmixing
+from sfdi_dist.optics.spectra import scattering_maps
+
+
+def haemoglobin_maps(wavelengths_nm, mua):
+    return unmixing(wavelengths_nm).maps(mua)
 
 
 def test_the_scattering_law_is_recovered_and_gaps_stay_unknown():

@@ -9,7 +9,7 @@ from sfdi_dist import SfdiError
 from sfdi_dist.errors import UsageError
 from sfdi_dist.service.access import ForbiddenError, Roots
 from sfdi_dist.study.loading import load_study
-from sfdi_dist.study.spectral_tables import extinction, read_phantom
+from sfdi_dist.study.spectral_tables import read_phantom
 from tests.helpers import SHARED, needs_shared
 
 
@@ -153,11 +153,6 @@ def test_a_tables_path_outside_the_roots_is_forbidden(lab):
     (lab.folder / "samples.csv").write_text("sample,images\na,../scan.tif\n")
     with pytest.raises(ForbiddenError):
         load_study(lab.study(samples="samples.csv"), guard=Roots.of([str(lab.folder)]).guard)
-
-
-def test_a_users_extinction_table(lab):
-    (lab.folder / "e.csv").write_text("nm;Hb;HbO2\n700;1794;290\n550;53412;43016\n")
-    assert extinction(load_study(lab.study(extinction="e.csv"))).tolist() == [[550, 43016, 53412], [700, 290, 1794]]
 
 
 def test_a_workbook_with_two_phantoms_is_refused(tmp_path):
