@@ -29,7 +29,8 @@ from sfdi_dist.optics.problem import (
 )
 
 # The weights are part of the table, so there is a table for each of a few levels of noise.
-_TABULATED_FLOORS = np.array([USUAL_FLOOR, 0.008, 0.02])
+_TABULATED_FLOORS = (USUAL_FLOOR, 0.008, 0.02)
+_MOST_ABOVE_TABULATED = 1.35  # with more noise than this times the table's, good pixels would be flagged as poor fits
 
 _MOST_STEPS = 6
 _SETTLED = 0.9  # cells from the centre; more than a half, so that a pixel on a border does not hop for ever
@@ -57,9 +58,11 @@ class _Walk(NamedTuple):
 
 
 def tabulated_floor(floors: np.ndarray) -> float:
-    """The one floor by which this solver weighs all frequencies: the nearest to the noisiest's that has a table."""
-    ratios = _TABULATED_FLOORS / floors.max()
-    return float(_TABULATED_FLOORS[np.argmin(np.abs(np.log(ratios)))])
+    """The one floor by which this solver weighs all frequencies: the lowest with a table that covers the noisiest."""
+    for floor in _TABULATED_FLOORS:
+        if floors.max() <= _MOST_ABOVE_TABULATED * floor:
+            return floor
+    return _TABULATED_FLOORS[-1]
 
 
 def _step_table(problem: Problem, grid: Grid, floor: float) -> np.ndarray:
