@@ -83,7 +83,8 @@ class Scene:
 def stated_over_observed(scans: list[Scan], study: Study, solver: str = "fast", side: int = 1) -> dict[str, np.ndarray]:
     """For each map, its stated deviation over its spread, in each quarter of the frame from the brightest on.
 
-    Both are root mean squares over the pixels that every scan gave a value, in bins of `side` pixels each way.
+    A pixel's stated deviation is its median over the scans, since a stray answer near a fold states a huge one. Both
+    are then root mean squares over the pixels that every scan gave a value, in bins of `side` pixels each way.
     """
     mapper = Mapper(resolve_settings({"solver": solver, "maps": {"uncertainty": True, "bin": side}}))
     results = [mapper(scan, study) for scan in scans]
@@ -91,7 +92,7 @@ def stated_over_observed(scans: list[Scan], study: Study, solver: str = "fast", 
     for named in results[0].of_properties():
         name = named.quantity.name
         observed = np.var([maps[name].values for maps in results], axis=0, ddof=1)
-        stated = np.mean([maps[f"{name}_sd"].values ** 2 for maps in results], axis=0)
+        stated = np.median([maps[f"{name}_sd"].values ** 2 for maps in results], axis=0)
         quarters = zip(np.array_split(stated, 4, axis=-2), np.array_split(observed, 4, axis=-2), strict=True)
         ratios[name] = np.sqrt([np.nanmean(ours) / np.nanmean(theirs) for ours, theirs in quarters])
     return ratios

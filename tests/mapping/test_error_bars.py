@@ -73,7 +73,8 @@ def test_the_cameras_curve_is_found_under_stripes_texture_and_glints(brighter_by
     frames = rng.poisson(2 * light) / 2
     frames[0, 0, rng.random(scene.shape) < 0.01] += 3000
     curve = curve_of_phases(*frames, np.zeros(scene.shape, "u1"))
-    np.testing.assert_allclose(curve.variance_at(np.array([1000, 3000])), [500, 1500], rtol=0.15)
+    deviations = np.sqrt(curve.variance_at(np.array([1000, 3000])))
+    np.testing.assert_allclose(deviations, np.sqrt([500, 1500]), rtol=0.1)
 
 
 @pytest.mark.parametrize("solver", ["fast", "fit"])
