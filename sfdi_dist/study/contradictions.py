@@ -141,6 +141,13 @@ def _of_reference(reference: Reference, study: Study) -> Iterator[str]:
     yield from _of_any_scan(reference, study)
     if reference.reflectance and len(reference.reflectance) != _channel_count(study):
         yield f"`reflectance` needs {_channel_count(study)} values, a row for each wavelength."
+    heights = [0.0, *(raised.height_mm for raised in reference.raised)]
+    if len(set(heights)) < len(heights):
+        yield "two of its scans have the same `height_mm`. Its own scan is at 0; give each of `raised` another height."
+    if any(bool(raised.profile) != bool(reference.profile) for raised in reference.raised):
+        yield "give `profile` frames for the reference and each of its `raised` scans, or for none."
+    if reference.raised and not study.pixel_size_mm:
+        yield "`raised` scans need the study's `pixel_size_mm`. Add it."
 
 
 def _of_sample(sample: Sample, study: Study) -> Iterator[str]:
@@ -163,5 +170,7 @@ def _of_calibration(sample: Sample, study: Study) -> Iterator[str]:
     reference = study.reference_of(sample)
     if bool(sample.exposure_ms) != bool(reference.exposure_ms):
         yield "give `exposure_ms` for both the sample and its reference, or for neither."
+    if sample.profile and not reference.profile:
+        yield "it has `profile` frames, but its reference has none to compare them with. Add the reference's."
     if bool(sample.dark or study.dark) != bool(reference.dark or study.dark):
         yield "give `dark` frames for both the sample and its reference, or for neither."

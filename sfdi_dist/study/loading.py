@@ -16,7 +16,7 @@ from sfdi_dist.study.names import matching_names
 from sfdi_dist.study.paths import Guard, is_glob, resolved, split_name, with_resolved_paths
 from sfdi_dist.study.sample_glob import matching_samples
 from sfdi_dist.study.sample_table import read_sample_table
-from sfdi_dist.study.schema import REFERENCE_PATHS, SAMPLE_PATHS, SETUP_PATHS, Sample, Study
+from sfdi_dist.study.schema import RAISED_PATHS, REFERENCE_PATHS, SAMPLE_PATHS, SETUP_PATHS, Sample, Study
 from sfdi_dist.study.spectral_tables import reference_reflectance
 
 
@@ -84,9 +84,23 @@ def _with_setup_paths_resolved(fields: dict[str, Any], path: str, guard: Guard) 
     references = fields.get("references")
     if isinstance(references, dict):
         fields["references"] = {
-            name: with_resolved_paths(reference, REFERENCE_PATHS, path, guard) for name, reference in references.items()
+            name: _with_reference_paths_resolved(reference, path, guard) for name, reference in references.items()
         }
     return fields
+
+
+def _with_reference_paths_resolved(reference: Any, path: str, guard: Guard) -> Any:
+    reference = with_resolved_paths(reference, REFERENCE_PATHS, path, guard)
+    if _raised_scans(reference):
+        reference["raised"] = [with_resolved_paths(scan, RAISED_PATHS, path, guard) for scan in reference["raised"]]
+    return reference
+
+
+def _raised_scans(reference: Any) -> list[dict[str, Any]]:
+    """The well-formed entries of `raised`, in a reference that has not been validated."""
+    if not isinstance(reference, dict) or not isinstance(reference.get("raised"), list):
+        return []
+    return [scan for scan in reference["raised"] if isinstance(scan, dict)]
 
 
 def _samples_at(written: str, fields: dict[str, Any], path: str, guard: Guard) -> tuple[list[Any], list[str]]:
@@ -122,6 +136,8 @@ def _setup_files(fields: dict[str, Any], path: str) -> set[str]:
         for reference in references.values():
             if isinstance(reference, dict):
                 named += [reference.get(key, "") for key in REFERENCE_PATHS]
+            for scan in _raised_scans(reference):
+                named += [scan.get(key, "") for key in RAISED_PATHS]
     found = set()
     for source in named:
         if source and isinstance(source, str):

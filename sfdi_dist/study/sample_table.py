@@ -21,7 +21,7 @@ _HEADERS = {name: name for name in Sample.model_fields if name != "other_columns
     "exposure_ms": "exposure(time)?(ms)?",
 }
 # A user's own columns, such as "pathologist" or "faces", must not pass for misspellings of these.
-_ONLY_IF_EXACT = ("specimen", "face", "pathology", "axes")
+_ONLY_IF_EXACT = ("specimen", "face", "pathology", "axes", "profile", "expected")
 _MS_PER_UNIT = {"": 1, "ms": 1, "msec": 1, "milliseconds": 1, "s": 1000, "sec": 1000, "seconds": 1000}
 _VERDICTS = {"positive": "positive", "pos": "positive", "negative": "negative", "neg": "negative"}
 _MISSPELT_FROM = 0.85  # difflib's ratio of likeness

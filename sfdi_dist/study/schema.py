@@ -17,8 +17,9 @@ AXES: tuple[Axis, ...] = ("wavelength", "frequency", "phase", "y", "x")
 MaskConvention = Literal["nonzero", "white"]
 
 # The fields that hold paths.
-SAMPLE_PATHS = ("images", "reflectance", "labels", "masks", "tissue", "dark", "height")
-REFERENCE_PATHS = ("images", "properties", "dark")
+SAMPLE_PATHS = ("images", "reflectance", "labels", "masks", "tissue", "dark", "height", "profile", "expected")
+REFERENCE_PATHS = ("images", "properties", "dark", "profile")
+RAISED_PATHS = ("images", "profile")
 SETUP_PATHS = ("dark", "extinction")
 # The fields of a sample that only describe it: no map and no patch depends on them.
 SAMPLE_DESCRIPTIONS = ("specimen", "face", "pathology", "other_columns")
@@ -77,6 +78,17 @@ class Binary(Strict):
     byte_order: Literal["little", "big"] = "little"
 
 
+class Raised(Strict):
+    """A scan of a reference's phantom at another height, with the reference's exposure, dark frames and axes."""
+
+    height_mm: Annotated[float, Field(ge=-500, le=500)]
+    """How far its surface is above that of the reference's own scan, which is at 0."""
+    images: Text
+    """Raw frames, given as a sample's are."""
+    profile: Text | None = None
+    """Phase-stepped frames of stripes that shift with height."""
+
+
 class Reference(Strict):
     """A scan of a phantom whose reflectance is known, which calibrates the samples."""
 
@@ -94,12 +106,23 @@ class Reference(Strict):
     """Its own dark frames."""
     axes: Axes | None = None
     """The order of this scan's axes, where it differs from the study's."""
+    raised: Annotated[tuple[Raised, ...], Field(max_length=32)] = ()
+    """The same phantom at other heights, from which each sample's height is measured and corrected for."""
+    profile: Text | None = None
+    """Phase-stepped frames of stripes that shift with height. Without them the scan's own stripes are used."""
 
     @model_validator(mode="after")
     def _one_description(self) -> Self:
         if (self.properties is None) == (self.reflectance is None):
             raise ValueError("give either `properties` or `reflectance`")
         return self
+
+    def sources(self) -> list[str]:
+        """The paths that it and its raised scans name."""
+        paths = _given_paths(self, REFERENCE_PATHS)
+        for raised in self.raised:
+            paths += _given_paths(raised, RAISED_PATHS)
+        return paths
 
 
 class Sample(Strict):
@@ -132,7 +155,11 @@ class Sample(Strict):
     dark: Text | None = None
     """Its own dark frames."""
     height: Text | None = None
-    """The surface's height in mm, to correct for tilt."""
+    """The surface's height in mm, to correct for its shape."""
+    profile: Text | None = None
+    """Phase-stepped frames of stripes that shift with height, like its reference's `profile`."""
+    expected: Text | None = None
+    """A table of its known properties, as for a phantom. They are compared with the maps within `tissue`."""
     axes: Axes | None = None
     """The order of this scan's axes, where it differs from the study's."""
     other_columns: dict[str, str] = Field(default_factory=dict)
@@ -197,7 +224,7 @@ class Setup(Strict):
     dark: Text | None = None
     """Dark frames, for every scan that names none of its own."""
     extinction: Text | None = None
-    """A table of wavelength, hbo2 and hb in cm⁻¹/M, in place of the built-in one."""
+    """A table of absorbers to fit, one to a column with its unit in the header, in place of haemoglobin."""
     references: dict[Text, Reference] = Field(default_factory=dict)
     """The scans of phantoms, by name."""
     classes: Annotated[ClassNames, Field(max_length=254)] = ()
@@ -277,7 +304,7 @@ class Setup(Strict):
         """The paths that it and its references name."""
         paths = _given_paths(self, SETUP_PATHS)
         for reference in self.references.values():
-            paths += _given_paths(reference, REFERENCE_PATHS)
+            paths += reference.sources()
         return paths
 
     def for_sample(self, sample: Sample) -> "Setup":
