@@ -32,7 +32,7 @@ def silent_errors(model_folder: str) -> None:
         "Whole range flagged (%)",
         "Usual tissue flagged (%; target < 2)",
     )
-    cases = [(FX, light_model, solver) for light_model, solver in METHODS]
+    cases: list[tuple[tuple[float, ...], str, str]] = [(FX, light_model, solver) for light_model, solver in METHODS]
     cases += [(fx, "transport", solver) for fx in OTHER_INSTRUMENTS for solver in ("fast", "fit")]
     for fx, light_model, solver in cases:
         estimate = sfdi.PropertyEstimator(fx, model=light_model, solver=solver, model_folder=model_folder)
@@ -67,8 +67,8 @@ def inverse_errors(path: Path, model_folder: str) -> None:
         estimate = sfdi.PropertyEstimator(FX, model=light_model, solver=solver, model_folder=model_folder)
         clean = estimate(rd)
         noisy = estimate(noisy_rd)
-        errors = [np.abs(getattr(clean, name) / values - 1) for name, values in truth.items()]
-        errors = np.nan_to_num(errors, nan=1)
+        relative = [getattr(clean, name) / values - 1 for name, values in truth.items()]
+        errors = np.nan_to_num(np.abs(relative), nan=1)
         noisy_errors = [getattr(noisy, name) / values[:, None] - 1 for name, values in truth.items()]
         row(
             f"`{light_model}`, `{solver}`",

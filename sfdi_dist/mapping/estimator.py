@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from sfdi_dist.optics.fit import FitSolver
 from sfdi_dist.optics.light import as_frequencies, light_model
 from sfdi_dist.optics.lookup import LookupSolver
 from sfdi_dist.optics.newton import NewtonSolver, tabulated_floor
-from sfdi_dist.optics.problem import GAMMA, Grid, Problem, noise_floors
+from sfdi_dist.optics.problem import GAMMA, USUAL_FLOOR, Grid, Problem, noise_floors
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.optics.transport import TABLE_PATH
 from sfdi_dist.optics.uncertainty import standard_deviations
@@ -84,7 +84,12 @@ class PropertyEstimator:
             raise UsageError(f"Two or more different frequencies are needed, without repeats, not {frequencies}.")
         light_model(model).check(n=n, gamma=gamma)
         self.problem = Problem(frequencies, float(n), model, gamma_to_assume(frequencies, gamma))
-        self._solve = _make_solver(solver, self.problem, model_folder)
+        self._tabulated = _tabulated_solver(solver, self.problem)
+        self._solve: Solver = self._tabulated
+        if solver == "network":
+            from sfdi_dist.mapping.network_solver import NetworkSolver  # loads TensorFlow
+
+            self._solve = NetworkSolver(self.problem, model_folder, second_opinion=self._tabulated)
 
     def __call__(self, rd: ArrayLike, *, noise: ArrayLike | None = None) -> PropertyMaps:
         """Estimate maps (...) from one wavelength's reflectance (frequency, ...). Masked values count as missing.
@@ -178,11 +183,16 @@ class PropertyEstimator:
         return replace(maps, mua_sd=mua_sd, musp_sd=musp_sd, gamma_sd=gamma_sd)
 
     def _floors(self, noise: np.ndarray) -> np.ndarray:
-        """The floors by which the solver will weigh frequencies that have this noise."""
+        """The floors by which the solver will weigh frequencies that have this noise. Its table for them is made ready."""
         floors = noise_floors(noise.astype(float))
-        if isinstance(self._solve, NewtonSolver):
-            floors[:] = tabulated_floor(floors)
-        return floors
+        solver = self._tabulated
+        if not isinstance(solver, NewtonSolver):
+            return floors
+        floor = tabulated_floor(floors)
+        if floor not in solver.step_tables:
+            prepared = _cached_tables(NewtonSolver, self.problem, floor, partial(solver.prepare_for_noise, floor))
+            solver.step_tables[floor] = prepared["steps"]
+        return np.full_like(floors, floor)
 
     @cached_property
     def _grid(self) -> Grid:
@@ -223,33 +233,31 @@ def _starting_flags(quality: ArrayLike | None, shape: tuple[int, ...]) -> np.nda
     return np.array(flags, np.uint8, order="C")
 
 
-def _make_solver(name: str, problem: Problem, model_folder: str | Path | None) -> Solver:
-    fast_kind = LookupSolver if len(problem.fx) == 2 else NewtonSolver
-    if name == "fast":
-        return _cached_solver(fast_kind, problem)
+def _tabulated_solver(name: str, problem: Problem) -> _TabulatedSolver:
+    """The solver of this name or, for `network`, the fast one that gives it a second opinion."""
     if name == "fit":
         return _cached_solver(FitSolver, problem)
-    if name == "network":
-        from sfdi_dist.mapping.network_solver import NetworkSolver  # loads TensorFlow
-
-        return NetworkSolver(problem, model_folder, second_opinion=_cached_solver(fast_kind, problem))
+    if name in ("fast", "network"):
+        return _cached_solver(LookupSolver if len(problem.fx) == 2 else NewtonSolver, problem)
     raise UsageError(f"There is no solver {name!r}. Choose fast, fit or network.")
 
 
 @lru_cache(maxsize=2)  # each holds up to 80 MB, and `fast` as much again for each of two levels of high noise
-def _cached_solver(kind: type[_TabulatedSolver], problem: Problem) -> Solver:
-    """A solver whose tables are read from the user's cache folder, or else prepared and left there."""
-    path = _cache_path(kind, problem)
+def _cached_solver(kind: type[_TabulatedSolver], problem: Problem) -> _TabulatedSolver:
+    return kind(problem, _cached_tables(kind, problem, USUAL_FLOOR, partial(kind.prepare, problem)))
+
+
+def _cached_tables(
+    kind: type[_TabulatedSolver], problem: Problem, floor: float, prepare: Callable[[], dict[str, np.ndarray]]
+) -> dict[str, np.ndarray]:
+    """A solver's tables, read from the user's cache folder, or else prepared and left there."""
+    # Named after the problem, the code and the light model's table, so that stored tables never outlive them.
+    digest = hashlib.sha256(f"{problem} {floor} {source_digest(kind.__module__)}".encode())
+    digest.update(TABLE_PATH.read_bytes())
+    path = str(platformdirs.user_cache_path("sfdi-dist") / f"solver-{digest.hexdigest()[:24]}.npz")
     with suppress(SfdiError):  # absent or damaged
-        return kind(problem, read_arrays(path))
-    prepared = kind.prepare(problem)
+        return read_arrays(path)
+    prepared = prepare()
     with suppress(SfdiError):  # a read-only home costs time, not the result
         write_arrays(path, prepared)
-    return kind(problem, prepared)
-
-
-def _cache_path(kind: type[_TabulatedSolver], problem: Problem) -> str:
-    """Named after the problem, the code and the light model's table, so that stored tables never outlive them."""
-    digest = hashlib.sha256(f"{problem} {source_digest(kind.__module__)}".encode())
-    digest.update(TABLE_PATH.read_bytes())
-    return str(platformdirs.user_cache_path("sfdi-dist") / f"solver-{digest.hexdigest()[:24]}.npz")
+    return prepared

@@ -207,13 +207,15 @@ class NewtonSolver:
 
     def __init__(self, problem: Problem, prepared: Mapping[str, np.ndarray]) -> None:
         self._problem = problem
-        self._step_tables = {USUAL_FLOOR: prepared["steps"]}  # those for noisy scans are added as they are needed
+        self.step_tables = {USUAL_FLOOR: prepared["steps"]}  # by floor; the caller adds those that noisy scans need
         self._tables = assemble_tables(prepared)
+
+    def prepare_for_noise(self, floor: float) -> dict[str, np.ndarray]:
+        """Work out the table of `steps` for another floor, in a form that can be stored."""
+        return {"steps": _step_table(self._problem, self._tables.grid, floor)}
 
     def __call__(self, pixels: Pixels) -> None:
         """Fill the pixels' properties, and add to their quality flags."""
         check_shapes(pixels, self._problem)
-        floor = tabulated_floor(pixels.floors)
-        if floor not in self._step_tables:
-            self._step_tables[floor] = _step_table(self._problem, self._tables.grid, floor)
-        in_parallel(_solve, pixels.quality.size, self._problem.fx, self._step_tables[floor], self._tables, pixels)
+        table = self.step_tables[tabulated_floor(pixels.floors)]
+        in_parallel(_solve, pixels.quality.size, self._problem.fx, table, self._tables, pixels)
