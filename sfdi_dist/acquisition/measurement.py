@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from sfdi_dist.acquisition.noise import RelativeVariance
+from sfdi_dist.acquisition.stripes import Stripes
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.study.schema import Sample, Setup
 
@@ -24,6 +25,7 @@ class Measurement:
     warnings: list[str] = field(default_factory=list)
     relative_variance: RelativeVariance | None = None  # from the frames; without it, noise is judged from the cube
     noise_shared_by: float = 1  # how many neighbouring pixels have much the same noise, as after smoothing
+    stripes: Stripes | None = None  # without them, the scan itself shows nothing of the surface's height
 
 
 class Mode(Protocol):

@@ -1,0 +1,31 @@
+"""Where a scan's stripes lie, beside its reference's. The shift between them shows the surface's height."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from sfdi_dist.acquisition.noise import Window
+from sfdi_dist.optics.fringes import phasors_of
+
+Phasors = Callable[[int, int, Window], np.ndarray]
+"""(a wavelength's position, a frequency's, a window) -> the stripes there as complex64 (y, x), zero where unknown."""
+
+
+@dataclass(frozen=True)
+class Stripes:
+    """The phasors of a sample and of its reference. They are worked out only where they are asked for."""
+
+    sample: Phasors
+    reference: Phasors
+    pitch: np.ndarray  # the reference's cycles per pixel straight across the stripes, as (wavelength, frequency)
+
+
+def stepped_stripes(frames: np.ndarray, reference_frames: np.ndarray, pitch: np.ndarray) -> Stripes:
+    """The `Stripes` of phase-stepped counts (wavelength, frequency, phase, y, x)."""
+    return Stripes(partial(_stepped_phasors, frames), partial(_stepped_phasors, reference_frames), pitch)
+
+
+def _stepped_phasors(frames: np.ndarray, wavelength: int, frequency: int, window: Window) -> np.ndarray:
+    return phasors_of(frames[wavelength, frequency][:, *window])

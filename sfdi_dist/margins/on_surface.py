@@ -1,0 +1,92 @@
+"""Areas and distances along a curved surface, from its height map."""
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from sfdi_dist.optics.surface import STEEPEST_DEGREES
+
+_STEP_PIXELS = 2  # between the points at which a path's height is read; single pixels would add up its noise
+_MOST_STARTS = 256  # points of a region's rim from which paths are tried
+_ENDS_FOR_EACH_START = 32
+
+
+def filled_height(height_mm: np.ndarray | None, tissue: np.ndarray) -> np.ndarray | None:
+    """The specimen's height (y, x), where each unknown pixel and each pixel of backdrop has the nearest known one's.
+
+    So the drop from a slice's edge to its backdrop is no part of any margin. It is None if no height is known.
+    """
+    if height_mm is None:
+        return None
+    known = np.isfinite(height_mm) & tissue
+    if not known.any():
+        return None
+    rows, columns = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
+    return height_mm[rows, columns]
+
+
+def pixel_areas_mm2(height_mm: np.ndarray, pixel_size_mm: float) -> np.ndarray:
+    """The area of surface that each pixel shows, as (y, x), from a `filled_height`.
+
+    A cliff counts as the steepest slope that can be measured.
+    """
+    slope_y, slope_x = np.gradient(height_mm, pixel_size_mm)
+    enlargement = np.sqrt(1 + slope_y**2 + slope_x**2)
+    return pixel_size_mm**2 * np.minimum(enlargement, 1 / np.cos(np.radians(STEEPEST_DEGREES)))
+
+
+def shortest_path(
+    starts: np.ndarray, outline: KDTree, height_mm: np.ndarray, pixel_size_mm: float
+) -> tuple[float, list[list[float]]]:
+    """The shortest way along the surface from some pixels to the outline, among those that look straight from above.
+
+    Parameters
+    ----------
+    starts
+        (n, 2): the row and column of each pixel on a region's rim.
+    outline
+        The outline's pixels, likewise.
+    height_mm
+        A `filled_height`, as (y, x).
+    pixel_size_mm
+        The side of a pixel.
+
+    Returns
+    -------
+    Its length in pixels from centre to centre, and the (row, column) of its two ends.
+    """
+    flat_distances, _ = outline.query(starts)
+    nearest_start = starts[flat_distances.argmin()]
+    length, ends = _shortest_from(nearest_start, outline, np.inf, height_mm, pixel_size_mm)
+
+    # No path is shorter along the surface than it looks from above, which rules out most of the other starts.
+    rivals = starts[flat_distances < length]
+    for start in _thinned(rivals, _MOST_STARTS):
+        rival_length, rival_ends = _shortest_from(start, outline, length, height_mm, pixel_size_mm)
+        if rival_length < length:
+            length = rival_length
+            ends = rival_ends
+    return length, ends
+
+
+def _shortest_from(
+    start: np.ndarray, outline: KDTree, reach: float, height_mm: np.ndarray, pixel_size_mm: float
+) -> tuple[float, list[list[float]]]:
+    """As `shortest_path`, from one pixel to the outline's nearest pixel and to some of the others within `reach`."""
+    _, nearest = outline.query(start)
+    within_reach = np.array(outline.query_ball_point(start, reach, return_sorted=True), int)
+    ends = outline.data[np.append(_thinned(within_reach, _ENDS_FOR_EACH_START), nearest)]
+    flat_lengths = np.linalg.norm(ends - start, axis=1)
+
+    steps = max(1, round(flat_lengths.max() / _STEP_PIXELS))
+    points = np.linspace(start, ends, steps + 1)  # (point, path, row and column)
+    heights = ndimage.map_coordinates(height_mm, np.moveaxis(points, -1, 0), order=1, mode="nearest")
+    rises = np.diff(heights, axis=0) / pixel_size_mm
+    lengths = np.hypot(flat_lengths / steps, rises).sum(axis=0)
+    best = int(lengths.argmin())
+    return float(lengths[best]), [start.tolist(), ends[best].tolist()]
+
+
+def _thinned(items: np.ndarray, most: int) -> np.ndarray:
+    """Evenly spread items, no more than `most` of them."""
+    return items[:: len(items) // most + 1]
