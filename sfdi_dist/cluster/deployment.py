@@ -104,7 +104,10 @@ def _start(application: Any, name: str) -> Any:
     try:
         return serve.run(application, name=name, route_prefix=None)
     except RuntimeError as error:
-        raise SfdiError(why_none_started(str(error))) from error
+        # The error says only which deployment failed. Its status says why.
+        deployments = serve.status().applications[name].deployments.values()
+        reasons = [deployment.message for deployment in deployments]
+        raise SfdiError(why_none_started("\n".join([str(error), *reasons]))) from error
 
 
 def _delete_orphans() -> None:

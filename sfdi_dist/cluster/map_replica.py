@@ -66,6 +66,7 @@ class MapReplica:
         warm_up: Whether to map a made-up scan first.
     """
 
+    # Serve awaits a constructor, which lets it fetch the snapshot.
     async def __init__(self, settings: Settings, model: HeldModel, most_bytes: int, warm_up: bool) -> None:  # type: ignore[misc]
         _stay_on_loopback()
         use_reserved_gpus()

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -155,6 +156,17 @@ def test_the_token_guards_all_but_health_and_docs(client):
 
 def test_any_address_but_loopback_needs_a_token():
     assert "SFDI_TOKEN" in sfdi("serve", "--model", MODEL, "--host", "0.0.0.0", status=2, env={"SFDI_TOKEN": ""})
+
+
+@pytest.mark.cluster
+def test_a_reserved_gpu_that_is_not_there_stops_the_start():
+    if shutil.which("nvidia-smi"):
+        pytest.skip("needs a machine without a GPU")
+    env = os.environ | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
+    command = [*SFDI, "serve", "--model", MODEL, "--port", "0"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 1
+    assert "\nError: A GPU was reserved" in done.stderr
 
 
 def test_limits_and_bad_uploads(client, root):
