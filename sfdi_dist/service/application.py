@@ -80,12 +80,11 @@ def serve(mapper: Mapper, *, host: str, port: int, roots: Sequence[str], limits:
             replicas.open_route()
             # Our own server, since Serve's proxy has one address for the whole cluster.
             app = create_app(replicas, mapper, Roots.of(roots), limits, token)
-            server = uvicorn.Server(
-                uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_FINISH_UPLOADS_S)
-            )
+            config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_FINISH_UPLOADS_S)
+            config.load()
             port = listener.getsockname()[1]
             console.say(f"Serving at http://{host}:{port}; the API is described at /docs")
-            server.run([listener])  # once it has stopped, it raises the signal that stopped it
+            uvicorn.Server(config).run([listener])  # once it has stopped, it raises the signal that stopped it
     console.say("Stopped. After a restart, an unfinished batch carries on when it is next asked for.")
 
 
