@@ -4,7 +4,10 @@ from enum import IntFlag
 
 
 class Quality(IntFlag):
-    """Bits of `quality.ome.tif`. 0 is good. Properties are NaN under every flag but POOR_FIT and AMBIGUOUS."""
+    """Bits of `quality.ome.tif`. 0 is good.
+
+    Properties are NaN under every flag but POOR_FIT and AMBIGUOUS, and SPOILT where other frequencies determine them.
+    """
 
     SATURATED = 1
     LOW_SIGNAL = 2
@@ -13,9 +16,10 @@ class Quality(IntFlag):
     NO_REFERENCE = 16  # the reference is dark or saturated here
     TOO_STEEP = 32
     AMBIGUOUS = 64  # two media fit alike, and the values may be the wrong one's
+    SPOILT = 128  # spoilt frames were left out here
 
 
 # Faults of the measurement itself, as opposed to the light model's view of it.
-UNMEASURED = Quality.SATURATED | Quality.LOW_SIGNAL | Quality.NO_REFERENCE | Quality.TOO_STEEP
+UNMEASURED = Quality.SATURATED | Quality.LOW_SIGNAL | Quality.NO_REFERENCE | Quality.TOO_STEEP | Quality.SPOILT
 # The flags under which values are kept.
 DOUBTFUL = Quality.POOR_FIT | Quality.AMBIGUOUS
