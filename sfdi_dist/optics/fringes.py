@@ -13,6 +13,7 @@ ALONG_Y = -2
 TINY = np.float32(1e-30)  # added to a divisor that is zero in a black frame
 _LINES = 16
 _FINEST_RESOLVED = 0.45  # cycles per pixel; finer stripes alias
+_COARSEST = 1e-4  # cycles per pixel
 _PITCH_SLACK = 0.15  # of the pitch
 
 
@@ -35,6 +36,12 @@ def phasors_of(lines: np.ndarray) -> np.ndarray:
     return np.nan_to_num(phasors, copy=False)
 
 
+def frames_of(phasors: np.ndarray, phases: int) -> np.ndarray:
+    """The counts (phase, ...) about a level of zero that have these `phasors` (...)."""
+    steps = np.exp(2j * np.pi * np.arange(phases) / phases).astype(np.complex64)
+    return np.multiply.outer(steps, phasors).real
+
+
 def _steps(phasors: np.ndarray) -> np.ndarray:
     """Complex numbers whose angle is the turn from each pixel to the next."""
     return phasors[..., 1:] * phasors[..., :-1].conj()
@@ -50,6 +57,18 @@ def coherence(phasors: np.ndarray) -> np.ndarray:
     """Near 1 where `phasors` (..., line, pixel) show clear stripes, and near 0 for noise, as (...)."""
     steps = _steps(phasors)
     return np.abs(steps.sum(axis=(-2, -1))) / (np.abs(steps).sum(axis=(-2, -1)) + TINY)
+
+
+@dataclass(frozen=True)
+class Stripes:
+    """Those of one channel."""
+
+    axis: int  # ALONG_X or ALONG_Y, whichever crosses them more steeply
+    cycles: float  # per pixel along that axis
+
+    def pixels_in(self, periods: float) -> int:
+        """The whole pixels in so many periods, and one at least."""
+        return max(1, round(periods / max(self.cycles, _COARSEST)))
 
 
 @dataclass(frozen=True)
@@ -69,6 +88,10 @@ class Fringes:
         if along_x.sum() >= along_y.sum():
             return cls(ALONG_X, along_x, pitch)
         return cls(ALONG_Y, along_y, pitch)
+
+    def stripes(self, wavelength: int, frequency: int) -> Stripes:
+        """Those of one channel, given by its positions."""
+        return Stripes(self.axis, float(self.cycles[wavelength, frequency]))
 
 
 def pitch_follows_frequency(pitch: np.ndarray, fx: np.ndarray, span: int) -> bool:

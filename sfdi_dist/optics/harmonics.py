@@ -1,0 +1,121 @@
+"""Removing the ripple that a nonlinear projector leaves.
+
+Its stripes are not pure cosines. N phases cannot tell their harmonic N − 1 from the fundamental, so the phasor is
+
+    A · exp(iθ) · (1 + ε · exp(−iNθ)),
+
+where ε is that harmonic's share of the amplitude A. Focus and tissue both weaken the harmonic more than the
+fundamental, so ε varies over the frame. Around each place, the ε is found that makes θ straightest (see wobble.py).
+Each pixel is then solved for its own A and θ, so nothing is blurred.
+"""
+
+import numpy as np
+
+from sfdi_dist.kernels import f32, in_parallel, kernel
+from sfdi_dist.optics.fringes import ALONG_X, ALONG_Y, TINY, Stripes, frames_of, phasors_of
+from sfdi_dist.optics.wobble import Triples, bend_of, brightness_weights, robust_weights, second_difference
+
+_NEWTON_STEPS = 4
+_STEPS_FOR_WHOLE_FRAME = 4
+_LOCAL_STEPS = 3
+_WINDOW_PERIODS = 0.35  # the standard deviation of the Gaussian window in which ε is fitted
+_SMALLEST_WINDOW = 5  # pixels
+_TRIPLES_PER_WINDOW = 3  # along that standard deviation
+_PULL_TO_WHOLE_FRAME = 0.02  # of the evidence in a usual window
+_LARGEST_SHARE = 0.8  # of 1 / (N − 1), from which the phasor turns back and θ is ambiguous
+
+
+@kernel
+def _solve_pixels(start: int, stop: int, phasors: np.ndarray, shares: np.ndarray, phases: int, out: np.ndarray) -> None:
+    """Fill `out` (pixel,) with A · exp(iθ), by Newton's method on θ."""
+    for pixel in range(start, stop):
+        measured = phasors[pixel]
+        pure = measured
+        for _ in range(_NEWTON_STEPS):
+            unit = pure / (np.sqrt(pure.real**2 + pure.imag**2) + TINY)
+            ripple = shares[pixel] * unit.conjugate()
+            for _ in range(phases - 1):
+                ripple *= unit.conjugate()
+            guess = measured / (1 + ripple)
+            # The guess overshoots by this factor, as the ripple turns with θ.
+            slope = 1 - phases * (ripple / (1 + ripple)).real
+            in_line = guess * unit.conjugate()
+            pure = unit * complex(in_line.real, in_line.imag / slope)
+        out[pixel] = pure
+
+
+def _pure_phasors(phasors: np.ndarray, shares: np.ndarray, phases: int) -> np.ndarray:
+    """A · exp(iθ) for measured `phasors`, given the harmonic's `shares` ε, which broadcast to them."""
+    flat_shares = np.broadcast_to(shares, phasors.shape).astype(f32).ravel()
+    pure = np.empty(phasors.size, np.complex64)
+    in_parallel(_solve_pixels, phasors.size, phasors.ravel(), flat_shares, phases, pure)
+    return pure.reshape(phasors.shape)
+
+
+def without_ripple(frames: np.ndarray, stripes: Stripes) -> tuple[np.ndarray, float]:
+    """Take a nonlinear projector's ripple out of one channel.
+
+    Parameters
+    ----------
+    frames
+        Counts as (phase, y, x), at evenly spaced phases.
+    stripes
+        Those that a flat reference shows. The specimen may bend them.
+
+    Returns
+    -------
+    float32 frames of the same shape and mean level, and the ripple's usual size as a share of the amplitude.
+    """
+    from skimage.transform import resize  # a good scan does not pay for this import
+
+    phases = len(frames)
+    coarse_shares, usual_share = _fit_shares(frames, stripes)
+    shares = resize(coarse_shares, frames.shape[-2:], order=1, mode="edge")
+    phasors = phasors_of(frames)
+    change = _pure_phasors(phasors, shares, phases) - phasors
+    return frames + frames_of(change, phases), abs(usual_share)
+
+
+def _fit_shares(frames: np.ndarray, stripes: Stripes) -> tuple[np.ndarray, float]:
+    """ε on a coarse grid over the frame, and the one ε that fits the whole frame best. Both by Gauss–Newton steps."""
+    from scipy.ndimage import gaussian_filter
+
+    phases = len(frames)
+    window = max(_SMALLEST_WINDOW, stripes.pixels_in(_WINDOW_PERIODS))
+    spacing = max(1, round(window / _TRIPLES_PER_WINDOW))
+    lag = stripes.pixels_in(1 / (2 * phases))  # half a ripple
+    # A curved specimen turns the stripes, so triples run both ways.
+    both_ways = [Triples.spread_over(frames.shape[-2:], axis, lag, spacing) for axis in (ALONG_Y, ALONG_X)]
+    sampled = [triples.phasors_and_levels(frames) for triples in both_ways]
+    phasors = np.stack([its_phasors for its_phasors, _ in sampled], axis=1)  # (3, way, grid y, grid x)
+    weights = brightness_weights(np.stack([levels for _, levels in sampled], axis=1))
+    limit = _LARGEST_SHARE / (phases - 1)
+
+    usual = 0.0
+    for _ in range(_STEPS_FOR_WHOLE_FRAME):
+        votes, evidence = _votes(phasors, np.array(usual), weights, phases)
+        usual = float(np.clip(votes.sum() / (evidence.sum() + TINY), -limit, limit))
+
+    shares = np.full(phasors.shape[-2:], usual, f32)
+    for _ in range(_LOCAL_STEPS):
+        votes, evidence = _votes(phasors, shares, weights, phases)
+        pull = _PULL_TO_WHOLE_FRAME * evidence.mean() + TINY
+        local_votes = gaussian_filter(votes, window / spacing) + pull * usual
+        local_evidence = gaussian_filter(evidence, window / spacing) + pull
+        shares = np.clip(local_votes / local_evidence, -limit, limit)
+    return shares, usual
+
+
+def _votes(phasors: np.ndarray, shares: np.ndarray, weights: np.ndarray, phases: int) -> tuple[np.ndarray, np.ndarray]:
+    """At each place of the grid, the ε that would straighten θ times the evidence for it, and that evidence."""
+    pure = _pure_phasors(phasors, shares, phases)
+    bends = bend_of(pure)
+    harmonic = np.exp(np.complex64(-1j * phases) * np.angle(pure))
+    relative = harmonic / (1 + shares * harmonic)
+    angle_per_share = -relative.imag / (1 - phases * shares * relative.real)
+    bend_per_share = second_difference(angle_per_share)
+
+    weights = robust_weights(bends, weights)
+    evidence = (weights * bend_per_share**2).sum(axis=0)
+    votes = evidence * shares - (weights * bend_per_share * bends).sum(axis=0)
+    return votes, evidence
