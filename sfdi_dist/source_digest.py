@@ -2,11 +2,15 @@
 
 import ast
 import hashlib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 _PACKAGE = "sfdi_dist"
 _PACKAGE_FOLDER = Path(__file__).parent
+_DIGEST_DIGITS = 64
 
 
 @cache
@@ -25,6 +29,21 @@ def source_digest(*modules: str) -> str:
     -------
     A SHA-256, as 64 hexadecimal digits.
     """
+    # Parsing takes a fifth of a second, so the answer is kept in the user's cache folder until any file changes.
+    question = hashlib.sha256(f"{sorted(modules)} {_digest_of_all_text()}".encode()).hexdigest()
+    kept = user_cache_path("sfdi-dist") / "source-digests" / question
+    with suppress(OSError, ValueError):  # absent or damaged
+        answer = bytes.fromhex(kept.read_text("ascii")).hex()
+        if len(answer) == _DIGEST_DIGITS:
+            return answer
+    answer = _digest_by_parsing(modules)
+    with suppress(OSError):  # a read-only home costs time, not the result
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(answer, "ascii")
+    return answer
+
+
+def _digest_by_parsing(modules: tuple[str, ...]) -> str:
     digest = hashlib.sha256()
     for module in sorted(modules_reached(*modules)):
         digest.update(f"{module} {_code_digest(module)}\n".encode())
@@ -43,39 +62,47 @@ def modules_reached(*modules: str) -> set[str]:
     return reached
 
 
-def _source_file(module: str) -> Path | None:
-    """Where a module's source lies, or None if the name is not that of one of our modules."""
-    package, *parts = module.split(".")
-    if package != _PACKAGE:
-        return None
-    path = _PACKAGE_FOLDER.joinpath(*parts)
-    for candidate in (path / "__init__.py", path.with_suffix(".py")):
-        if candidate.is_file():
-            return candidate
-    return None
+@cache
+def _sources() -> dict[str, bytes]:
+    """The text of each of our modules, by name. It is read once, so that all digests are of one state of the files."""
+    sources = {}
+    for path in sorted(_PACKAGE_FOLDER.rglob("[!.]*.py")):
+        parts = path.relative_to(_PACKAGE_FOLDER).with_suffix("").parts
+        module = ".".join((_PACKAGE, *parts)).removesuffix(".__init__")
+        sources[module] = path.read_bytes()
+    return sources
+
+
+@cache
+def _digest_of_all_text() -> str:
+    digest = hashlib.sha256()
+    for module, text in _sources().items():
+        digest.update(f"{module} {len(text)}\n".encode())
+        digest.update(text)
+    return digest.hexdigest()
 
 
 @cache
 def _syntax_tree(module: str) -> ast.Module:
-    path = _source_file(module)
-    if path is None:
+    text = _sources().get(module.removesuffix(".__init__"))
+    if text is None:
         raise ModuleNotFoundError(f"{module!r} is not a module of {_PACKAGE}.")
-    return ast.parse(path.read_bytes())
+    return ast.parse(text)
 
 
 def _our_imports(node: ast.AST) -> list[str]:
     """Our modules that are imported in a statement, or in those nested in it."""
     if isinstance(node, ast.Import):
-        return [alias.name for alias in node.names if _source_file(alias.name)]
+        return [alias.name for alias in node.names if alias.name in _sources()]
     if isinstance(node, ast.ImportFrom):
         if node.level:
             raise ValueError(f"Relative imports are not followed. Write {ast.unparse(node)!r} with the full name.")
         source = str(node.module)
-        if not _source_file(source):
+        if source not in _sources():
             return []
         # In `from a import b`, b is either a module of its own or a name in a.
         submodules = [f"{source}.{alias.name}" for alias in node.names]
-        return [submodule if _source_file(submodule) else source for submodule in submodules]
+        return [submodule if submodule in _sources() else source for submodule in submodules]
     if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
         children: list[ast.AST] = list(node.orelse)
     else:

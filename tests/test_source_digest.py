@@ -61,6 +61,20 @@ def test_the_digest_ignores_the_folder_prose_and_other_modules(digest_after, edi
     assert digest_after(*edit) == digest_after()
 
 
+def test_a_second_process_parses_nothing_and_a_damaged_cache_does_no_harm(digest_after, tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache")
+    first = digest_after()
+    with monkeypatch.context() as patch:
+        patch.setattr("ast.parse", None)
+        second = digest_after()
+    assert second == first
+
+    (kept,) = (tmp_path / "cache/source-digests").iterdir()
+    for damaged in (first[:10].encode(), b"\0" * 64, b"\xff" * 64):
+        kept.write_bytes(damaged)
+        assert digest_after() == first
+
+
 def test_a_misspelt_module_is_refused():
     with pytest.raises(ModuleNotFoundError):
         source_digest.source_digest("sfdi_dist.optics.fits")
