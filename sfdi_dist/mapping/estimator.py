@@ -183,7 +183,7 @@ class PropertyEstimator:
         return replace(maps, mua_sd=mua_sd, musp_sd=musp_sd, gamma_sd=gamma_sd)
 
     def _floors(self, noise: np.ndarray) -> np.ndarray:
-        """The floors by which the solver will weigh frequencies that have this noise. Its table for them is made ready."""
+        """Make the solver ready for frequencies that have this noise, and return the floors that it will weigh by."""
         floors = noise_floors(noise.astype(float))
         solver = self._tabulated
         if not isinstance(solver, NewtonSolver):
