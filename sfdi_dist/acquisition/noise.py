@@ -49,10 +49,14 @@ def noise_of(cube: np.ndarray, relative_variance: RelativeVariance, shared_by: f
     for wavelength in range(len(cube)):
         rd = cube[wavelength, :, rows, columns]
         deviations = np.abs(rd) * np.sqrt(relative_variance(wavelength, (rows, columns)))
-        known = np.isfinite(deviations).all(axis=0)
+        is_finite = np.isfinite(deviations)
+        measured = is_finite.any(axis=(1, 2))  # a frequency may have been left out
+        if not measured.any():
+            continue
+        known = is_finite[measured].all(axis=0)
         if not known.any():
             continue
-        brightness = np.abs(rd[:, known]).max(axis=0)
+        brightness = np.abs(rd[measured][:, known]).max(axis=0)
         bright = brightness >= _BRIGHT_FROM * np.sort(brightness)[brightness.size * _BRIGHT_PERCENTILE // 100]
         in_order = np.sort(deviations[:, known][:, bright])
         typical[wavelength] = in_order[:, in_order.shape[1] // 2]  # np.median takes several times as long

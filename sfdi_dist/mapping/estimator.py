@@ -84,6 +84,7 @@ class PropertyEstimator:
             raise UsageError(f"Two or more different frequencies are needed, without repeats, not {frequencies}.")
         light_model(model).check(n=n, gamma=gamma)
         self.problem = Problem(frequencies, float(n), model, gamma_to_assume(frequencies, gamma))
+        self.solver = solver
         self._tabulated = _tabulated_solver(solver, self.problem)
         self._solve: Solver = self._tabulated
         if solver == "network":

@@ -1,20 +1,19 @@
 """From a calibrated scan to its maps. Python, the command line and the service all use this one mapper."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sfdi_dist.acquisition.noise import WHOLE_FRAME, Noise, noise_of_cube
 from sfdi_dist.acquisition.scan import Scan
 from sfdi_dist.errors import UsageError
-from sfdi_dist.mapping.binning import binned, binned_variance, variance_left_by_binning
 from sfdi_dist.mapping.estimator import PropertyEstimator, PropertyMaps
 from sfdi_dist.mapping.evidence import gather_evidence, rule_for
 from sfdi_dist.mapping.named_maps import NamedMap, Quantity, quantities
 from sfdi_dist.mapping.photo import true_colour
+from sfdi_dist.mapping.properties import ScanInversion, spoilt_wavelengths
 from sfdi_dist.mapping.verdict import Calls, judge
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.optics.spectra import scattering_maps
@@ -120,9 +119,11 @@ class Mapper:
 
         properties = self.properties(scan, setup)
         arrays |= properties.by_name()
-        arrays |= scattering_maps(setup.wavelengths_nm, properties.musp, properties.musp_sd)
-        absorbers, warnings = fit_of_absorbers(setup)
-        arrays |= absorbers.maps(properties.mua, properties.mua_sd)
+
+        spectra, wavelengths_nm = _without_lost_wavelengths(properties, setup.wavelengths_nm)
+        arrays |= scattering_maps(wavelengths_nm, spectra.musp, spectra.musp_sd)
+        absorbers, warnings = fit_of_absorbers(setup, wavelengths_nm)
+        arrays |= absorbers.maps(spectra.mua, spectra.mua_sd)
 
         calls = None
         if self.card:
@@ -134,24 +135,10 @@ class Mapper:
 
     def properties(self, scan: Scan, setup: Setup) -> PropertyMaps:
         """μa, μs′, γ, their flags and, if asked for, their deviations, as (wavelength, y, x), after any binning."""
-        side = self.settings.maps.bin
-        cube = scan.cube
-        quality = scan.quality
-        if side > 1:
-            cube, quality = binned(cube, quality, setup.frequencies_per_mm, side)
-
         used, assumed_gamma = setup.inversion()
-        if len(used) < len(setup.frequencies_per_mm):
-            cube = cube[:, used]
         frequencies = tuple(setup.frequencies_per_mm[index] for index in used)
         estimator = self._estimator(frequencies, setup.refractive_index, assumed_gamma)
-
-        noise = scan.noise or noise_of_cube(scan.cube, scan.lowest_frequency)
-        typical_noise = noise.typical[:, used] * np.sqrt(variance_left_by_binning(side, noise.shared_by))
-        variances = None
-        if self.settings.maps.uncertainty:
-            variances = (variance[used] for variance in _relative_variances(scan.cube, noise, side))
-        return estimator.of_noisy_cube(cube, quality, typical_noise, variances)
+        return ScanInversion(scan, setup.frequencies_per_mm, self.settings.maps).solve(estimator)
 
     def calls(self, scan: Scan, setup: Setup) -> Calls:
         """The scan's classes, regions and status. It needs a model."""
@@ -178,9 +165,13 @@ class Mapper:
         return NamedMap(quantity, values, coordinates, side, pixel_size_mm)
 
 
-def _relative_variances(cube: np.ndarray, noise: Noise, side: int) -> Iterator[np.ndarray]:
-    """The variance of log R after binning, as (frequency, y, x). One wavelength at a time needs little memory."""
-    assert noise.relative_variance
-    for wavelength, rd in enumerate(cube):
-        variance = noise.relative_variance(wavelength, WHOLE_FRAME)
-        yield variance if side == 1 else binned_variance(rd, variance, side, noise.shared_by)
+def _without_lost_wavelengths(
+    properties: PropertyMaps, wavelengths_nm: tuple[float, ...]
+) -> tuple[PropertyMaps, tuple[float, ...]]:
+    """Leave out the wavelengths that spoilt frames left without properties, so that spectra are fitted to the rest."""
+    spoilt = spoilt_wavelengths(properties.quality)
+    lost = [wavelength for wavelength in spoilt if np.isnan(properties.mua[wavelength]).all()]
+    if not lost:
+        return properties, wavelengths_nm
+    remaining = {name: np.delete(values, lost, axis=0) for name, values in properties.by_name().items()}
+    return replace(properties, **remaining), tuple(np.delete(wavelengths_nm, lost).tolist())

@@ -1,13 +1,14 @@
 """labelled_regions.csv: statistics of each property over each region that the user drew."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sfdi_dist.mapping.binning import square_centres
 from sfdi_dist.mapping.mapper import SampleMaps
+from sfdi_dist.optics.quality import DOUBTFUL
 from sfdi_dist.report.pages import csv_table
 from sfdi_dist.study.labels import NamedRegion
 
@@ -97,8 +98,10 @@ def _rows(sample_name: str, maps: SampleMaps, regions: Sequence[_Region]) -> Ite
     from sfdi_dist.margins.statistics import in_tiles, summarise
 
     quality = maps["quality"]
-    flags_by_wavelength = dict(quality.planes())
-    flags_by_wavelength[None] = np.bitwise_or.reduce(quality.values)  # for a map that is of all wavelengths at once
+    # Under any other flag a value is NaN, or is sound because it comes from the frames that were not spoilt.
+    doubts = replace(quality, values=quality.values & np.uint8(DOUBTFUL))
+    flags_by_wavelength = dict(doubts.planes())
+    flags_by_wavelength[None] = np.bitwise_or.reduce(doubts.values)  # for a map that is of all wavelengths at once
     tiles_by_region = [in_tiles(region.pixels, width=quality.values.shape[-1]) for region in regions]
 
     for named in maps.of_properties():

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,12 +54,17 @@ class _Column(NamedTuple):
     pattern: str  # for `read_number_table`
 
 
-def fit_of_absorbers(setup: Setup) -> tuple[Unmixing, list[str]]:
-    """The fit of the study's absorbers at its wavelengths, and a sentence on each thing that the user should know."""
+def fit_of_absorbers(setup: Setup, wavelengths_nm: Sequence[float] | None = None) -> tuple[Unmixing, list[str]]:
+    """The fit of the study's absorbers, and a sentence on each thing that the user should know.
+
+    It is for all the study's wavelengths, unless `wavelengths_nm` gives the ones that a scan has left.
+    """
+    if wavelengths_nm is None:
+        wavelengths_nm = setup.wavelengths_nm
     if setup.extinction is None:
-        return unmixing(setup.wavelengths_nm), []
+        return unmixing(wavelengths_nm), []
     absorbers, notes = read_absorbers(setup.extinction)
-    fit = unmixing(setup.wavelengths_nm, absorbers)
+    fit = unmixing(wavelengths_nm, absorbers)
     left_out = ", ".join(absorber.title for absorber in fit.left_out)
     if not fit.fitted:
         notes.append(f"the wavelengths cannot separate {left_out}, so no absorber is fitted. Scan more wavelengths.")
