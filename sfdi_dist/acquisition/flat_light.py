@@ -7,11 +7,9 @@ the same flat light at every phase. Its mean level, less the dark frames, then s
 import numpy as np
 
 from sfdi_dist.acquisition.checks import ROOM_LIGHT, channel_name
-from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.fringes import ALONG_X, phasors_of, sample_lines
-from sfdi_dist.study.paths import list_files
 from sfdi_dist.study.schema import Setup
-from sfdi_dist.study.stacks import read_frames
+from sfdi_dist.study.stacks import read_dark
 
 _FLAT_BELOW = 0.05  # amplitude over mean level
 _TOLERATED_TURN = 0.1  # radians between the sample's phasor and the reference's
@@ -61,23 +59,8 @@ def flat_light_level(frames: np.ndarray, flat: np.ndarray, dark_source: str | No
     """
     level = frames[flat, setup.lowest_frequency].mean(axis=1, dtype=np.float32)
     if dark_source and flat.any():
-        level -= _dark_level(dark_source, frames.shape, setup)[flat]
+        level -= read_dark(dark_source, setup, frames.shape[-2:])[flat, setup.lowest_frequency]
     return level
-
-
-def _dark_level(source: str, scan_shape: tuple[int, ...], setup: Setup) -> np.ndarray:
-    """The mean dark frame at fx = 0, as (wavelength, y, x). The number of dark frames says what each belongs to."""
-    wavelengths, frequencies, phases, height, width = scan_shape
-    dark = read_frames(list_files(source), setup)
-    if dark.shape[1:] != (height, width):
-        raise SfdiError(f"{source} has the size {dark.shape[1:]}, but the scan's is {(height, width)}. Take it again.")
-    channels = wavelengths * frequencies
-    if len(dark) in (channels, channels * phases):
-        by_channel = dark.reshape(wavelengths, frequencies, -1, height, width)
-        return by_channel[:, setup.lowest_frequency].mean(axis=1, dtype=np.float32)
-    if len(dark) == wavelengths:
-        return dark.astype(np.float32)
-    return np.broadcast_to(dark.mean(axis=0, dtype=np.float32), (wavelengths, height, width))
 
 
 def room_light_faults(frames: np.ndarray, reference: np.ndarray, exposure_ratio: np.ndarray, setup: Setup) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from sfdi_dist.errors import UsageError
+from sfdi_dist.study.channels import as_stored
 from sfdi_dist.study.names import as_seen, name_key
 from sfdi_dist.study.schema import AXES, Reference, Sample, Study
 
@@ -21,6 +22,24 @@ def contradictions(study: Study) -> Iterator[str]:
     for sample in study.samples:
         for fault in _of_sample(sample, study):
             yield f"sample {sample.sample!r}: {fault}"
+
+
+def miscounted_values(study: Study) -> Iterator[str]:
+    """Lists that do not have a value for each wavelength or channel, in a study that still has all that it scanned."""
+    wavelengths = len(study.wavelengths_nm)
+    channels = wavelengths * len(study.frequencies_per_mm)
+    scans: list[tuple[str, Sample | Reference]] = []
+    for name, reference in study.references.items():
+        scans.append((f"reference {name!r}", reference))
+        if reference.reflectance and len(reference.reflectance) != channels:
+            yield f"reference {name!r}: `reflectance` needs {channels} values, a row for each wavelength."
+    scans += [(f"sample {sample.sample!r}", sample) for sample in study.samples]
+    for title, scan in scans:
+        if scan.exposure_ms and len(scan.exposure_ms) not in (1, wavelengths, channels):
+            yield (
+                f"{title}: {len(scan.exposure_ms)} values of `exposure_ms`. Give one, or one per wavelength, or per "
+                "channel."
+            )
 
 
 def missing_for_training(study: Study) -> Iterator[str]:
@@ -49,9 +68,10 @@ def _of_instrument(study: Study) -> Iterator[str]:
 
 
 def _of_axes(axes: tuple[str, ...], study: Study, *, raw: bool) -> Iterator[str]:
-    needed = [axis for axis in AXES if study.counts.get(axis) != 1]
+    counts = as_stored(study, raw=raw).counts
     if not raw:
-        needed.remove("phase")
+        counts["phase"] = 1
+    needed = [axis for axis in AXES if counts.get(axis) != 1]
     missing = [axis for axis in needed if axis not in axes]
     if missing:
         yield f"axes: {', '.join(missing)} is missing. Name every axis of the stack, in its order."
@@ -126,21 +146,13 @@ def _of_specimens(study: Study) -> Iterator[str]:
             )
 
 
-def _channel_count(study: Study) -> int:
-    return len(study.wavelengths_nm) * len(study.frequencies_per_mm)
-
-
 def _of_any_scan(scan: Sample | Reference, study: Study) -> Iterator[str]:
-    if scan.exposure_ms and len(scan.exposure_ms) not in (1, len(study.wavelengths_nm), _channel_count(study)):
-        yield f"{len(scan.exposure_ms)} values of `exposure_ms`. Give one, or one per wavelength, or per channel."
     if scan.axes is not None:
         yield from _of_axes(scan.axes, study, raw=scan.images is not None)
 
 
 def _of_reference(reference: Reference, study: Study) -> Iterator[str]:
     yield from _of_any_scan(reference, study)
-    if reference.reflectance and len(reference.reflectance) != _channel_count(study):
-        yield f"`reflectance` needs {_channel_count(study)} values, a row for each wavelength."
     heights = [0.0, *(raised.height_mm for raised in reference.raised)]
     if len(set(heights)) < len(heights):
         yield "two of its scans have the same `height_mm`. Its own scan is at 0; give each of `raised` another height."

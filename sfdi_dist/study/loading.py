@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.optics import light
 from sfdi_dist.storage import files
-from sfdi_dist.study.contradictions import contradictions, missing_for_training
+from sfdi_dist.study.channels import choice_faults, narrowed
+from sfdi_dist.study.contradictions import contradictions, miscounted_values, missing_for_training
 from sfdi_dist.study.documents import explained, read_yaml, refuse
 from sfdi_dist.study.extinction import fit_of_absorbers
 from sfdi_dist.study.names import matching_names
@@ -42,7 +43,7 @@ def load_study(
 
     Returns
     -------
-    The study, with absolute paths, and with classes and references spelt as they were declared.
+    The study, with absolute paths, only the channels that it uses, and classes and references spelt as declared.
 
     Raises
     ------
@@ -64,8 +65,12 @@ def load_study(
         study = _with_declared_spellings(Study.model_validate(fields))
     except ValidationError as error:
         raise refuse(path, [*problems, *explained(error, Study)]) from error
-    problems += contradictions(study)
     problems += _transposed_tables(fields, len(study.wavelengths_nm))
+    faults_of_channels = [*choice_faults(study), *miscounted_values(study)]
+    if not faults_of_channels:
+        study = narrowed(study)
+    problems += faults_of_channels
+    problems += contradictions(study)
     problems += _optical_problems(study, light_model)
     if problems:
         raise refuse(path, problems)

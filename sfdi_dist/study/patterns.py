@@ -1,7 +1,7 @@
 """Putting frames in order by the numbers in their files' names, as in `s_{wavelength}_{frequency}_{phase}.png`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
 from sfdi_dist.errors import SfdiError
@@ -26,13 +26,33 @@ def order_by_names(pattern: str, paths: Sequence[str], setup: Setup) -> list[str
     for position, axis in enumerate(axes):
         found = {numbers[position] for numbers in by_numbers}
         numbers_along.append(_numbers_along(axis, found, pattern, setup))
+    if "frequency" in axes and "phase" in axes and 0 in setup.frequencies_per_mm:
+        zero = numbers_along[axes.index("frequency")][setup.frequencies_per_mm.index(0)]
+        by_numbers |= _flat_frames(by_numbers, axes, zero, numbers_along[axes.index("phase")])
     ordered = []
     for numbers in product(*numbers_along):
         if numbers not in by_numbers:
             frame = ", ".join(f"{axis} {number:g}" for axis, number in zip(axes, numbers, strict=True))
-            raise SfdiError(f"{pattern}: the frame for {frame} is missing. Add it, or scan again.")
+            raise SfdiError(
+                f"{pattern}: the frame for {frame} is missing. Add it. If it is lost, put a black picture in its "
+                "place, and only its channel is left out."
+            )
         ordered.append(by_numbers[numbers])
     return ordered
+
+
+def _flat_frames(
+    by_numbers: Mapping[tuple[float, ...], str], axes: Sequence[str], zero: float, phases: Sequence[float]
+) -> dict[tuple[float, ...], str]:
+    """If the frequency numbered `zero` has files for one phase only, the same files under every phase's numbers."""
+    phase_axis = axes.index("phase")
+    at_zero = [numbers for numbers in by_numbers if numbers[axes.index("frequency")] == zero]
+    if len({numbers[phase_axis] for numbers in at_zero}) > 1:
+        return {}
+    copies = {}
+    for numbers, phase in product(at_zero, phases):
+        copies[(*numbers[:phase_axis], phase, *numbers[phase_axis + 1 :])] = by_numbers[numbers]
+    return copies
 
 
 def _as_expression(pattern: str) -> re.Pattern[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from sfdi_dist.errors import UsageError
 from sfdi_dist.optics.instrument import Instrument
@@ -12,7 +13,7 @@ from sfdi_dist.settings import CONVENTIONAL_GAMMA, SUBDIFFUSE_FROM, Strict, gamm
 from sfdi_dist.study.names import as_seen, folder_name, name_key
 
 MOST_SAMPLES = 1_000_000
-Axis = Literal["wavelength", "frequency", "phase", "y", "x"]
+Axis = Literal["repeat", "wavelength", "frequency", "phase", "y", "x"]
 AXES: tuple[Axis, ...] = ("wavelength", "frequency", "phase", "y", "x")
 MaskConvention = Literal["nonzero", "white"]
 
@@ -30,6 +31,12 @@ def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
         if count > 1:
             raise ValueError(f"{value!r} is listed twice. List it once")
     return values
+
+
+def _not_two(phases: int) -> int:
+    if phases == 2:
+        raise ValueError("two phases cannot be demodulated. Give three or more, or 1 for single snapshots")
+    return phases
 
 
 def _as_list(value: Any) -> Any:
@@ -61,6 +68,10 @@ Gamma = Annotated[float, Field(ge=1, le=3)]
 Reflectance = Annotated[float, Field(gt=0, le=1)]
 Wavelength = Annotated[float, Field(ge=200, le=3000)]
 Frequency = Annotated[float, Field(ge=0, le=20)]
+Wavelengths = Annotated[
+    tuple[Wavelength, ...], BeforeValidator(_as_list), AfterValidator(_distinct), Field(min_length=1, max_length=256)
+]
+Frequencies = Annotated[tuple[Frequency, ...], AfterValidator(_distinct), Field(min_length=2, max_length=64)]
 Verdict = Annotated[Literal["positive", "negative"], BeforeValidator(_in_any_case)]
 
 
@@ -76,6 +87,13 @@ class Binary(Strict):
     """The whole file's, or just one frame's (y, x)."""
     dtype: Literal["uint8", "uint16", "uint32", "int16", "int32", "float32", "float64"]
     byte_order: Literal["little", "big"] = "little"
+
+
+class Channels(Strict):
+    """Some of a study's wavelengths and frequencies. A list that is left out stands for all of them."""
+
+    wavelengths_nm: Wavelengths | None = None
+    frequencies_per_mm: Frequencies | None = None
 
 
 class Raised(Strict):
@@ -194,17 +212,16 @@ class Sample(Strict):
 class Setup(Strict):
     """All of a study but its samples, and so all that a worker needs beside one of them."""
 
-    wavelengths_nm: Annotated[
-        tuple[Wavelength, ...],
-        BeforeValidator(_as_list),
-        AfterValidator(_distinct),
-        Field(min_length=1, max_length=256),
-    ]
+    wavelengths_nm: Wavelengths
     """The wavelengths, in the order of the frames."""
-    frequencies_per_mm: Annotated[tuple[Frequency, ...], AfterValidator(_distinct), Field(min_length=2, max_length=64)]
+    frequencies_per_mm: Frequencies
     """The spatial frequencies, in the order of the frames."""
-    phases: Annotated[int, Field(ge=3, le=64)] = 3
-    """The number of evenly spaced phases at each frequency."""
+    phases: Annotated[int, Field(ge=1, le=64), AfterValidator(_not_two)] = 3
+    """The number of evenly spaced phases at each frequency, or 1 for single snapshots."""
+    use: Channels | None = None
+    """The channels to keep, of those that were scanned."""
+    scanned: SkipJsonSchema[Channels | None] = None
+    """Set by the loader if there is `use`: all that the files hold. The two lists above are then those kept."""
     pixel_size_mm: Annotated[float, Field(ge=1e-3, le=5)] | None = None
     """A pixel's width on the tissue. Training, margin maps and height maps need it."""
     refractive_index: Annotated[float, Field(ge=1, le=2)] = 1.4
@@ -216,7 +233,7 @@ class Setup(Strict):
     polarisers: Literal["none", "crossed"] = "none"
     """With crossed polarisers, properties come from the frequencies under 0.5 mm⁻¹ only."""
     axes: Axes = AXES
-    """The order of a stack's axes."""
+    """The order of a stack's axes. It may also name `repeat`, which is averaged."""
     binary: Binary | None = None
     """The layout of files that have no header."""
     saturation: PositiveFloat | None = None
@@ -244,6 +261,11 @@ class Setup(Strict):
     def counts(self) -> dict[str, int]:
         """The lengths of a raw stack's axes before y and x, in our order."""
         return {"wavelength": len(self.wavelengths_nm), "frequency": len(self.frequencies_per_mm), "phase": self.phases}
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether each channel above fx = 0 has one frame, and fx = 0 has none."""
+        return self.phases == 1
 
     @property
     def lowest_frequency(self) -> int:

@@ -1,25 +1,22 @@
-"""From the files that a study names to a stack in our order of axes."""
+"""From the files that a study names to a stack in our order of axes, whichever way the instrument saved it."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import accumulate, combinations, permutations
-from operator import mul
+from collections.abc import Sequence
 
 import numpy as np
 
-from sfdi_dist.errors import SfdiError, TooLargeError
+from sfdi_dist.errors import SfdiError
+from sfdi_dist.study.axes import IMAGE_AXES, arrange, fits
+from sfdi_dist.study.channels import as_stored, kept_channels
+from sfdi_dist.study.layouts import COLOURS, arranged_frames, has_colours
 from sfdi_dist.study.paths import list_files
 from sfdi_dist.study.patterns import axes_in_names, order_by_names
 from sfdi_dist.study.readers import read_array
 from sfdi_dist.study.schema import Setup
 
-LONGEST_SIDE = 16_384  # pixels
-_IMAGE_AXES = ("y", "x")
-_MOST_COLOURS = 4  # a last axis this short is red, green, blue and alpha, and no image's width
-
 
 def read_stack(source: str, setup: Setup, *, raw: bool) -> np.ndarray:
-    """A scan, in the dtype of its files.
+    """A scan's channels that the study uses. They have the dtype of its files, or float32 if repeats were averaged.
 
     Parameters
     ----------
@@ -32,124 +29,89 @@ def read_stack(source: str, setup: Setup, *, raw: bool) -> np.ndarray:
 
     Returns
     -------
-    (wavelength, frequency, phase, y, x) for raw frames, else (wavelength, frequency, y, x).
+    (wavelength, frequency, phase, y, x) for raw frames, else (wavelength, frequency, y, x). One flat frame at fx = 0
+    is copied to every phase. Raw snapshots have only the frequencies above zero.
     """
-    counts = dict(setup.counts)
-    if not raw:
-        del counts["phase"]
+    stored = as_stored(setup, raw=raw)
+    array, axes = _read_files(source, stored, raw=raw)
+    if raw:
+        return kept_channels(arranged_frames(array, axes, stored, source), stored, setup)
+    if fits(array.shape, axes, _counts(setup, raw=False)):  # a cube that we saved has only the kept channels
+        stored = setup
+    return kept_channels(arrange(array, axes, _counts(stored, raw=False), source), stored, setup)
+
+
+def _counts(setup: Setup, *, raw: bool) -> dict[str, int]:
+    return {axis: count for axis, count in setup.counts.items() if raw or axis != "phase"}
+
+
+def _read_files(source: str, stored: Setup, *, raw: bool) -> tuple[np.ndarray, Sequence[str]]:
+    """All of a scan's files as one array, and the order of its axes."""
+    frame_count = math.prod(_counts(stored, raw=raw).values())
     paths = list_files(source)
     if len(paths) == 1:
-        array = read_array(paths[0], binary=setup.binary, expected_frames=math.prod(counts.values()))
-        return arrange(array, setup.axes, counts, source)
+        return read_array(paths[0], binary=stored.binary, expected_frames=frame_count), stored.axes
     across_files = axes_in_names(source)
     if across_files:
-        paths = order_by_names(source, paths, setup)
-    others = [axis for axis in setup.axes if axis in counts and axis not in across_files]
-    frames = read_frames(paths, setup, frames_in_each=math.prod(counts.values()) // len(paths))
-    return arrange(frames, [*across_files, *others, *_IMAGE_AXES], counts, source)
+        paths = order_by_names(source, paths, stored)
+    others = [axis for axis in stored.axes if axis not in (*across_files, *IMAGE_AXES)]
+    in_colour = raw and len(stored.wavelengths_nm) == COLOURS and "wavelength" not in across_files
+    frames = read_frames(paths, stored, frames_in_each=frame_count // len(paths), allow_colour=in_colour)
+    return frames, [*across_files, *others, *IMAGE_AXES]
 
 
-def read_frames(paths: Sequence[str], setup: Setup, *, frames_in_each: int | None = None) -> np.ndarray:
-    """Files that each end in (y, x), as one (frame, y, x). `frames_in_each` is `read_array`'s `expected_frames`."""
+def read_frames(
+    paths: Sequence[str], setup: Setup, *, frames_in_each: int | None = None, allow_colour: bool = False
+) -> np.ndarray:
+    """Files that each end in (y, x), as one (frame, y, x).
+
+    `frames_in_each` is `read_array`'s `expected_frames`. With `allow_colour`, true-colour pictures are taken too, and
+    give (frame, y, x, 3).
+    """
     parts: list[np.ndarray] = []
     for path in paths:
         part = read_array(path, binary=setup.binary, file_count=len(paths), expected_frames=frames_in_each)
-        has_colours = part.ndim > 2 and part.shape[-1] <= _MOST_COLOURS
-        if part.ndim < 2 or has_colours:
-            raise SfdiError(f"{path} is not a grey image: its shape is {part.shape}. Save one channel of it.")
-        size = part.shape[-2:]
-        if parts and (size != parts[0].shape[-2:] or part.dtype != parts[0].dtype):
+        if allow_colour and has_colours(part.shape):
+            part = part[..., :COLOURS].reshape(-1, *part.shape[-3:-1], COLOURS)
+        elif part.ndim < 2 or has_colours(part.shape):
             raise SfdiError(
-                f"{path} is {part.dtype} of size {size}, but {paths[0]} is {parts[0].dtype} of size "
-                f"{parts[0].shape[-2:]}. Export all frames alike."
+                f"{path} is not a grey image: its shape is {part.shape}. Save one channel of it or, for a colour "
+                "camera, list three wavelengths: red, green and blue."
             )
-        parts.append(part.reshape(-1, *size))
+        else:
+            part = part.reshape(-1, *part.shape[-2:])
+        if parts and (part.shape[1:3] != parts[0].shape[1:3] or part.dtype != parts[0].dtype):
+            raise SfdiError(
+                f"{path} is {part.dtype} of size {part.shape[1:3]}, but {paths[0]} is {parts[0].dtype} of size "
+                f"{parts[0].shape[1:3]}. Export all frames alike."
+            )
+        parts.append(part)
+    if any(part.ndim == 4 for part in parts):
+        # A colour picture that happens to be grey, as a black one is, was read without its colours.
+        parts = [part if part.ndim == 4 else np.stack([part] * COLOURS, axis=-1) for part in parts]
     return np.concatenate(parts)
 
 
-def arrange(array: np.ndarray, axes: Sequence[str], counts: Mapping[str, int], source: str) -> np.ndarray:
-    """A file's array in our order of axes.
+def read_dark(source: str, setup: Setup, size: tuple[int, ...]) -> np.ndarray:
+    """The mean dark frame of each channel that `read_stack` gives, as float32 (wavelength, frequency, y, x).
 
-    Parameters
-    ----------
-    array
-        Without axes of length one. Neighbouring axes may be merged, as in a plain stack of 48 frames.
-    axes
-        The order of its axes, which may also name some that it lacks.
-    counts
-        The length of each axis but y and x, in the order that is wanted.
-    source
-        Its name, for errors.
-
-    Returns
-    -------
-    (*counts, y, x)
+    The number of dark frames says what each belongs to: a wavelength, a channel, a frame, or else all of them.
+    `size` is the scan's (y, x). The result must not be changed, as channels may share their memory.
     """
-    stored_axes = [axis for axis in axes if axis in _IMAGE_AXES or counts.get(axis, 1) > 1]
-    lengths = _lengths_of_axes(array.shape, stored_axes, counts)
-    if lengths is None:
-        raise SfdiError(_why_it_does_not_fit(array.shape, stored_axes, counts, source))
-    if max(lengths["y"], lengths["x"]) > LONGEST_SIDE:
-        raise TooLargeError(f"{source} is more than {LONGEST_SIDE} pixels on a side. Crop or bin it.")
-    unmerged = array.reshape([lengths[axis] for axis in stored_axes])
-    our_order = [stored_axes.index(axis) for axis in (*counts, *_IMAGE_AXES) if axis in stored_axes]
-    return unmerged.transpose(our_order).reshape(*counts.values(), lengths["y"], lengths["x"])
+    stored = as_stored(setup, raw=True)
+    wavelengths, frequencies, phases = stored.counts.values()
+    dark = read_frames(list_files(source), stored, allow_colour=wavelengths == COLOURS)
+    if dark.shape[1:3] != size:
+        raise SfdiError(f"{source} has the size {dark.shape[1:3]}, but the scan's is {size}. Take it again.")
 
-
-def _lengths_of_axes(shape: Sequence[int], axes: Sequence[str], counts: Mapping[str, int]) -> dict[str, int] | None:
-    """The length of every axis, y and x too, if an array of this shape can have these axes; else None.
-
-    The two image axes cut the others into three runs: before, between and after them. Each pair of the array's axes
-    is tried as the image, until all three runs have the lengths that were declared.
-    """
-    first, second = [position for position, axis in enumerate(axes) if axis in _IMAGE_AXES]
-    declared_runs = []
-    for run in _runs_around(axes, first, second):
-        declared_runs.append([counts[axis] for axis in run])
-    for stored_first, stored_second in combinations(range(len(shape)), 2):
-        stored_runs = _runs_around(shape, stored_first, stored_second)
-        if all(_is_merged_from(stored, declared) for stored, declared in zip(stored_runs, declared_runs, strict=True)):
-            return {**counts, axes[first]: shape[stored_first], axes[second]: shape[stored_second]}
-    return None
-
-
-def _runs_around(items: Sequence, first: int, second: int) -> list[Sequence]:
-    return [items[:first], items[first + 1 : second], items[second + 1 :]]
-
-
-def _is_merged_from(stored: Sequence[int], declared: Sequence[int]) -> bool:
-    """Whether `stored` is `declared` with some neighbours merged, as (48,) or (16, 3) is (4, 4, 3)."""
-    # Merging neighbours leaves out some of the running products, here 4, 16 and 48, and adds none.
-    stored_products = set(accumulate(stored, mul))
-    declared_products = set(accumulate(declared, mul))
-    return math.prod(stored) == math.prod(declared) and stored_products <= declared_products
-
-
-def _order_that_fits(shape: Sequence[int], axes: Sequence[str], counts: Mapping[str, int]) -> list[str] | None:
-    """Another order of `axes` that an array of this shape can have, with the image last or first."""
-    for order in permutations(axis for axis in axes if axis not in _IMAGE_AXES):
-        for candidate in ([*order, *_IMAGE_AXES], [*_IMAGE_AXES, *order]):
-            lengths = _lengths_of_axes(shape, candidate, counts)
-            # The image has the two longest axes, or a short one has been taken for it.
-            if lengths and sorted([lengths["y"], lengths["x"]]) == sorted(shape)[-2:]:
-                return candidate
-    return None
-
-
-def _why_it_does_not_fit(shape: tuple[int, ...], axes: Sequence[str], counts: Mapping[str, int], source: str) -> str:
-    layout = " × ".join(f"{count} {axis}" for axis, count in counts.items())
-    mismatch = f"{source} has the shape {shape}, which is not {layout} in the order [{', '.join(axes)}]."
-    order = _order_that_fits(shape, axes, counts)
-    if order:
-        # The line must name `phase` even for a cube, or it would be refused in a study that also has raw frames.
-        if "phase" not in order:
-            order.insert(order.index("frequency") + 1, "phase")
-        return f"{mismatch} Set the study's `axes` to the file's order, which may be `axes: [{', '.join(order)}]`."
-    if len(shape) in (2, 3) and axes[-1] in _IMAGE_AXES:
-        found = math.prod(shape[:-2])
-        needed = math.prod(counts.values())
-        return (
-            f"{source} has {found} frames of {shape[-2]} × {shape[-1]}, but {layout} makes {needed}: some are "
-            f"{'missing' if found < needed else 'extra'}. Check the files, or the study's counts and `axes`."
-        )
-    return f"{mismatch} Set the study's `axes` to the file's order, and save colour images as grey."
+    if dark.ndim == 4:
+        by_wavelength = np.moveaxis(dark, -1, 0)
+    elif len(dark) in (wavelengths, wavelengths * frequencies, wavelengths * frequencies * phases):
+        by_wavelength = dark.reshape(wavelengths, -1, *size)
+    else:
+        by_wavelength = dark[None]
+    rows, frames_in_row = by_wavelength.shape[:2]
+    has_each_frequency = rows == wavelengths and frames_in_row in (frequencies, frequencies * phases)
+    by_channel = by_wavelength.reshape(rows, frequencies if has_each_frequency else 1, -1, *size)
+    means = by_channel.mean(axis=2, dtype=np.float32)
+    return kept_channels(np.broadcast_to(means, (wavelengths, frequencies, *size)), stored, setup)

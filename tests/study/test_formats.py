@@ -17,9 +17,9 @@ import sfdi_dist as sfdi
 from sfdi_dist import Quality, SfdiError
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.settings import Settings
+from sfdi_dist.study.axes import arrange
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.schema import AXES
-from sfdi_dist.study.stacks import arrange
 
 LAST = ["y", "x", "wavelength", "frequency", "phase"]
 
