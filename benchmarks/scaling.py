@@ -9,14 +9,13 @@ from contextlib import redirect_stdout
 from functools import cache, partial
 from typing import Any
 
-from sfdi_dist.runs.ingest import ingest_sample
-
 from benchmarks.common import TRAINING, WORK, peak_memory, shards_of, study_of, table, trained
 from sfdi_dist.cluster.capacity import Capacity, Needs
 from sfdi_dist.cluster.connection import Cluster, connected, fan_out
 from sfdi_dist.commands.ingest import ingest
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.models.card import ModelCard
+from sfdi_dist.runs.ingest import ingest_sample
 from sfdi_dist.runs.mapping import map_study, try_sample
 from sfdi_dist.runs.output import opened
 from sfdi_dist.settings import Settings

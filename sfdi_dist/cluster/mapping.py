@@ -24,14 +24,15 @@ def map_samples(cluster: Cluster, study: Study, mapper: Mapper, out: str, todo: 
         return
     fewest_for_ray = _FEWEST_MARGIN_MAPS_FOR_RAY if mapper.card else _FEWEST_PROPERTY_MAPS_FOR_RAY
     if not cluster.is_given and len(todo) < fewest_for_ray:
-        yield from _in_this_process(study, mapper, out, todo)
+        yield from in_this_process(study, mapper, out, todo)
     elif mapper.card:
         yield from _on_replicas(cluster, study, mapper, out, todo)
     else:
         yield from _as_tasks(cluster, study, mapper, out, todo)
 
 
-def _in_this_process(study: Study, mapper: Mapper, out: str, todo: Sequence[Sample]) -> Results:
+def in_this_process(study: Study, mapper: Mapper, out: str, todo: Sequence[Sample]) -> Results:
+    """As `map_samples`, but one sample after another, without Ray."""
     if mapper.settings.gpus is False:
         gpus.hide_gpus()
     elif mapper.settings.gpus and mapper.card:
