@@ -162,7 +162,8 @@ def test_the_rayservices_application_runs_a_batch(cluster, s3, undisturbed):
         "most_replicas": 1,
         "limits": {"idle_s": 3},
     }
-    s3.copy("lab/out/model/", "lab/served/", recursive=True)
+    for path in s3.find("lab/out/model"):
+        s3.pipe(path.replace("out/model", "served"), s3.cat_file(path))
     port = free_port()
     cluster.api.delete("/api/serve/applications/").raise_for_status()
     cluster.api.put(
@@ -176,7 +177,8 @@ def test_the_rayservices_application_runs_a_batch(cluster, s3, undisturbed):
     wait_for(lambda: application()["status"] not in ("NOT_STARTED", "DEPLOYING"), every=1)
     assert application()["status"] == "RUNNING", application()["message"]
     # The replica that maps the batch starts after the model's folder has gone.
-    s3.rm("lab/served", recursive=True)
+    for path in s3.find("lab/served"):
+        s3.rm_file(path)
     wait_for(lambda: not application()["deployments"]["MapReplica"]["replicas"], every=1)
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as client:
         request = {"study": STUDY, "out": "s3://lab/maps/a"}
