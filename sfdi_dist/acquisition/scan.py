@@ -9,14 +9,14 @@ import numpy as np
 
 from sfdi_dist.acquisition.checks import saturation_doubts
 from sfdi_dist.acquisition.digests import content_digests
+from sfdi_dist.acquisition.height import Surface, follow_surface
 from sfdi_dist.acquisition.measurement import Measurement, about, refuse_if_any
 from sfdi_dist.acquisition.modes import mode_of
 from sfdi_dist.acquisition.noise import Noise, noise_of, noise_of_cube
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.exposure import GLARE_FROM, flag_weak_signal
 from sfdi_dist.optics.quality import UNMEASURED, Quality
-from sfdi_dist.optics.surface import STEEPEST_DEGREES, tilt_cosine
-from sfdi_dist.study.labels import read_image, read_labels, read_mask
+from sfdi_dist.study.labels import read_labels, read_mask
 from sfdi_dist.study.schema import Sample, Setup
 
 _LIT_FROM = 0.1  # R at the brightest wavelength
@@ -35,6 +35,7 @@ class Scan:
     warnings: list[str] = field(default_factory=list)
     digests: frozenset[str] = frozenset()  # two scans that share any of these are the same scan
     noise: Noise | None = None  # None for a scan that was made by hand
+    surface: Surface = field(default_factory=Surface)
 
     @cached_property
     def brightness(self) -> np.ndarray:
@@ -75,11 +76,11 @@ def read_scan(setup: Setup, sample: Sample, light_model: str) -> Scan:
         With a line for each problem, if the sample cannot be used.
     """
     measurement = mode_of(setup, sample).acquire(setup, sample, light_model)
-    return finish_scan(measurement, setup, sample)
+    return finish_scan(measurement, setup, sample, light_model)
 
 
-def finish_scan(measurement: Measurement, setup: Setup, sample: Sample) -> Scan:
-    """Do what every mode shares: read the labels and masks, correct for tilt, and check the level of the light.
+def finish_scan(measurement: Measurement, setup: Setup, sample: Sample, light_model: str = "transport") -> Scan:
+    """Do what every mode shares: read the labels and masks, correct for shape, and check the level of the light.
 
     The measurement's arrays are changed in place, and become the scan's.
     """
@@ -95,9 +96,10 @@ def finish_scan(measurement: Measurement, setup: Setup, sample: Sample) -> Scan:
     if sample.tissue:
         with _noting_errors(problems):
             tissue = read_mask(sample.tissue, shape, setup.masks_marked_by)
-    if sample.height and setup.pixel_size_mm:
+    surface = Surface()
+    if not measurement.problems:  # spoilt frames would pass for slopes
         with _noting_errors(problems):
-            _correct_tilt(cube, quality, read_image(sample.height, shape), setup.pixel_size_mm)
+            surface = follow_surface(measurement, setup, sample, light_model)
     flag_weak_signal(cube, setup.frequencies_per_mm, quality)
 
     faults, doubts = _check_light_level(measurement, setup)
@@ -108,9 +110,10 @@ def finish_scan(measurement: Measurement, setup: Setup, sample: Sample) -> Scan:
         lowest_frequency=setup.lowest_frequency,
         labels=labels,
         tissue=tissue,
-        warnings=about(measurement.source, doubts) + measurement.warnings,
+        warnings=about(measurement.source, doubts) + measurement.warnings + surface.warnings,
         digests=measurement.digests | content_digests(cube),  # the second is that of the cube that we save
         noise=_noise(measurement, setup),
+        surface=surface,
     )
 
 
@@ -127,14 +130,6 @@ def _noting_errors(problems: list[str]) -> Iterator[None]:
         yield
     except SfdiError as error:
         problems.append(str(error))
-
-
-def _correct_tilt(cube: np.ndarray, quality: np.ndarray, height_mm: np.ndarray, pixel_size_mm: float) -> None:
-    """Undo the dimming of slopes in place, and flag those that are too steep for it."""
-    cosine = tilt_cosine(height_mm, pixel_size_mm)
-    correctable = cosine >= np.cos(np.radians(STEEPEST_DEGREES))
-    cube /= np.where(correctable, cosine, np.float32(np.nan))
-    quality[:, ~correctable] |= np.uint8(Quality.TOO_STEEP)
 
 
 def _check_light_level(measurement: Measurement, setup: Setup) -> tuple[list[str], list[str]]:

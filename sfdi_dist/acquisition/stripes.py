@@ -1,6 +1,6 @@
 """Where a scan's stripes lie, beside its reference's. The shift between them shows the surface's height."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from sfdi_dist.acquisition.noise import Window
 from sfdi_dist.optics.fringes import phasors_of
+
+_BEST_FOR_HEIGHT = 0.15  # mm⁻¹; coarser stripes shift too little, and finer ones are faint and soon repeat
 
 Phasors = Callable[[int, int, Window], np.ndarray]
 """(a wavelength's position, a frequency's, a window) -> the stripes there as complex64 (y, x), zero where unknown."""
@@ -29,3 +31,9 @@ def stepped_stripes(frames: np.ndarray, reference_frames: np.ndarray, pitch: np.
 
 def _stepped_phasors(frames: np.ndarray, wavelength: int, frequency: int, window: Window) -> np.ndarray:
     return phasors_of(frames[wavelength, frequency][:, *window])
+
+
+def guide_frequency(frequencies_per_mm: Sequence[float]) -> int:
+    """The position of the frequency whose stripes are used to judge height."""
+    striped = [index for index, fx in enumerate(frequencies_per_mm) if fx > 0]
+    return min(striped, key=lambda index: abs(np.log(frequencies_per_mm[index] / _BEST_FOR_HEIGHT)))

@@ -1,0 +1,91 @@
+"""Finding steep slopes from the stripes alone, where nothing says how far they shift for each mm of height.
+
+A slope bends the stripes. The bend is the rate at which their shift from the reference's changes across the image, over
+the rate of their own phase. It equals the slope times the tangent of the projector's angle, which is not known. So a
+slight bend counts only where the surface is also dim, as a steep one is.
+"""
+
+import numpy as np
+
+from sfdi_dist.optics.fringes import TINY
+
+# The bend is averaged over a period. That cancels a projector's ripple, and the kink at a boundary between tissues.
+_STEPS_IN_A_PERIOD = 3
+_SLIGHT_BEND = 0.06  # the back of a real hand stays under 0.05, and its rim is over 0.07
+_STRONG_BEND = 0.3  # a slope of 40° or more, if the projector is within 20° of the camera
+_DIM_BELOW = 0.75  # cos 41°
+_BRIGHT_PERCENTILE = 90
+_CLEAR_FROM = 0.7  # the length of the mean of unit phasors; noise gives about 0.3
+_FEWEST_PIXELS_A_STEP = 4  # finer stripes are sampled as if they were this coarse, which bounds the work
+
+
+def grid_spacing(pitch: float) -> int:
+    """The pixels between the points at which to sample stripes that have `pitch` cycles per pixel."""
+    return max(_FEWEST_PIXELS_A_STEP, round(1 / (_STEPS_IN_A_PERIOD * pitch)))
+
+
+def stripe_bend(shift_phasors: np.ndarray, pitch: float) -> np.ndarray | None:
+    """The bend at each point of a grid, or None if it is nowhere enough to count.
+
+    Parameters
+    ----------
+    shift_phasors
+        The sample's phasors times the conjugates of the reference's, as (y, x) at every `grid_spacing` pixels.
+    pitch
+        The reference's cycles per pixel.
+
+    Returns
+    -------
+    float32 (y, x) on the same grid. It is zero where the stripes are lost in noise.
+    """
+    if min(shift_phasors.shape) < _STEPS_IN_A_PERIOD + 2:
+        return None
+    unit = shift_phasors * (1 / (np.abs(shift_phasors) + TINY))
+    along_y = _mean_turn(unit)
+    along_x = _mean_turn(unit.T).T
+    stripes_turn = np.float32(2 * np.pi * pitch * grid_spacing(pitch))
+    bend = np.sqrt(along_y**2 + along_x**2) / stripes_turn
+    return bend if bend.max() > _SLIGHT_BEND else None
+
+
+def _mean_turn(unit: np.ndarray) -> np.ndarray:
+    """The angle by which unit phasors (y, x) turn from each row to the next, over three steps and three columns."""
+    steps = unit[1:] * unit[:-1].conj()
+    over_rows = steps[:-2] + steps[1:-1] + steps[2:]
+    total = over_rows[:, :-2] + over_rows[:, 1:-1] + over_rows[:, 2:]
+    clear = np.abs(total) > _CLEAR_FROM * _STEPS_IN_A_PERIOD**2
+    return np.pad(np.where(clear, np.angle(total), 0), ((2, 1), (1, 1)), mode="edge")
+
+
+def steep_pixels(bend: np.ndarray, spacing: int, brightness: np.ndarray, lit_from: float) -> np.ndarray:
+    """The lit pixels whose stripes bend strongly, or that bend slightly and are dim, as bool (y, x).
+
+    Parameters
+    ----------
+    bend
+        From `stripe_bend`, on a grid that starts at the first pixel.
+    spacing
+        That grid's, in pixels.
+    brightness
+        R at the lowest frequency, as (y, x).
+    lit_from
+        Darker pixels are backdrop.
+    """
+    on_grid = brightness[::spacing, ::spacing]
+    bent = on_grid[(bend > _SLIGHT_BEND) & (on_grid > lit_from)]
+    level = on_grid[(bend <= _SLIGHT_BEND) & (on_grid > lit_from)]
+    if bent.size == 0:
+        return np.zeros(brightness.shape, bool)
+    # Most level pixels may be a white backdrop, so the brighter of the bent ones set a limit too.
+    usual = np.percentile(bent, _BRIGHT_PERCENTILE)
+    if level.size:
+        usual = min(usual, np.median(level))
+
+    steep_below = np.zeros_like(bend)
+    steep_below[bend > _SLIGHT_BEND] = _DIM_BELOW * usual
+    steep_below[bend > _STRONG_BEND] = np.inf
+    # Each point's bend is centred half a step before it, so it stands for the pixels since the point before.
+    for axis, length in enumerate(brightness.shape):
+        next_point = -(-np.arange(length) // spacing)
+        steep_below = steep_below.take(next_point, axis=axis, mode="clip")
+    return (brightness > lit_from) & (brightness < steep_below)
