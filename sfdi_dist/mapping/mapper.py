@@ -116,6 +116,8 @@ class Mapper:
         arrays = {"photo": true_colour(scan.cube[:, scan.lowest_frequency], setup.wavelengths_nm)}
         if self.settings.maps.save_reflectance:
             arrays["reflectance"] = scan.cube
+        if scan.surface.measured and scan.surface.height_mm is not None:
+            arrays["height"] = scan.surface.height_mm
 
         properties = self.properties(scan, setup)
         arrays |= properties.by_name()

@@ -48,6 +48,7 @@ class Quantity:
 QUANTITIES = [
     Quantity("photo", "Photo", axes=("y", "x", "rgb"), binned=False, is_property=False),
     Quantity("reflectance", "Reflectance", axes=("wavelength", "frequency", "y", "x"), binned=False, is_property=False),
+    Quantity("height", "Height", "mm", binned=False, is_property=False),
     Quantity("mua", "μa", "mm⁻¹", BY_WAVELENGTH),
     Quantity("musp", "μs′", "mm⁻¹", BY_WAVELENGTH),
     Quantity("gamma", "γ", "", BY_WAVELENGTH),

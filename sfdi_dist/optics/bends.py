@@ -58,7 +58,7 @@ def _mean_turn(unit: np.ndarray) -> np.ndarray:
 
 
 def steep_pixels(bend: np.ndarray, spacing: int, brightness: np.ndarray, lit_from: float) -> np.ndarray:
-    """The lit pixels whose stripes bend strongly, or that bend slightly and are dim, as bool (y, x).
+    """The lit pixels whose stripes bend strongly, or that are dim and near a slight bend, as bool (y, x).
 
     Parameters
     ----------
@@ -82,10 +82,22 @@ def steep_pixels(bend: np.ndarray, spacing: int, brightness: np.ndarray, lit_fro
         usual = min(usual, np.median(level))
 
     steep_below = np.zeros_like(bend)
-    steep_below[bend > _SLIGHT_BEND] = _DIM_BELOW * usual
+    steep_below[_within_a_period(bend > _SLIGHT_BEND)] = _DIM_BELOW * usual
     steep_below[bend > _STRONG_BEND] = np.inf
     # Each point's bend is centred half a step before it, so it stands for the pixels since the point before.
     for axis, length in enumerate(brightness.shape):
         next_point = -(-np.arange(length) // spacing)
         steep_below = steep_below.take(next_point, axis=axis, mode="clip")
     return (brightness > lit_from) & (brightness < steep_below)
+
+
+def _within_a_period(mask: np.ndarray) -> np.ndarray:
+    """The grid's points that are this near one of `mask`. A rounded edge dims the light before its bend is plain."""
+    grown = mask.copy()
+    for _ in range(_STEPS_IN_A_PERIOD):
+        before = grown.copy()
+        grown[1:] |= before[:-1]
+        grown[:-1] |= before[1:]
+        grown[:, 1:] |= before[:, :-1]
+        grown[:, :-1] |= before[:, 1:]
+    return grown

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from sfdi_dist.errors import SfdiError
+from sfdi_dist.optics.fringes import TINY
 from sfdi_dist.optics.phase import starting_from, unwrapped_shift, wave_vector
 from sfdi_dist.optics.surface import Projector, slopes_of
 
@@ -21,7 +22,9 @@ _LEAST_LEAN = 0.04  # tan 2.3°; nearer the camera's axis, the shift says too li
 _TOLERATED_MISFIT = 0.35  # radians, of one raised phantom from what the others predict
 _PARALLEL_WITHIN = 0.2  # two sets of stripes this alike show the same component of the projector's lean
 _LOW_PERCENTILE = 5
-_SMOOTHING_MM = 0.35  # σ; light spreads further than this in tissue
+_SMOOTHING_MM = 0.25  # σ; light spreads further than this in tissue
+_STRONG_PERCENTILE = 95
+_ENOUGH_SIGNAL = 0.25  # of the signal at that percentile
 _LEAST_SUPPORT = 0.4  # the share of a pixel's neighbourhood whose height must be known for its own to be
 
 
@@ -186,8 +189,10 @@ def smoothed_surface(height_mm: np.ndarray, signal: np.ndarray, pixel_size_mm: f
         with np.errstate(divide="ignore", invalid="ignore"):
             return blurred(np.nan_to_num(values) * weights) / blurred(weights)
 
+    # All but the weakest pixels count alike, or the tissue's texture would print itself on a slope.
+    enough = _ENOUGH_SIGNAL * np.percentile(signal[::4, ::4], _STRONG_PERCENTILE) + TINY
+    weights = np.where(np.isfinite(height_mm), np.minimum(signal / enough, 1) ** 2, 0).astype(np.float32)
     # A slope is the difference of two neighbours, so it is only as good as the weaker of them.
-    weights = np.where(np.isfinite(height_mm), signal**2, 0).astype(np.float32)
     slope_weights = ndimage.minimum_filter(weights, 3)
     slopes = np.stack([weighted_mean(slope, slope_weights) for slope in slopes_of(height_mm, pixel_size_mm)])
     smooth = weighted_mean(height_mm, weights)

@@ -196,7 +196,10 @@ def test_a_height_map_corrects_tilt_and_flags_steep_slopes(lab):
     slope = np.where(np.arange(120) < 80, np.tan(np.radians(40)), np.tan(np.radians(75)))
     lab.save("height.tif", (0.25 * np.cumsum(slope) * np.ones((96, 1))).astype("f4"))
     scan = lab.scan({"height": "height.tif"})
-    np.testing.assert_allclose(scan.cube[..., :78], lab.clean.cube[..., :78] / np.cos(np.radians(40)), rtol=1e-3)
+    brightened = lab.clean.cube[..., :78] / np.cos(np.radians(40))
+    np.testing.assert_allclose(scan.cube[:, 0, :, :78], brightened[:, 0], rtol=1e-3)
+    # The slope stretches the stripes, and the finer ones of the stated frequency would be reflected less.
+    assert (np.nanmedian(scan.cube[:, 1:, :, :78] / brightened[:, 1:], axis=(2, 3)) < 0.95).all()
     assert (scan.quality[..., 82:] & Quality.TOO_STEEP).all()
 
 

@@ -8,6 +8,7 @@ from sfdi_dist.acquisition.digests import content_digests
 from sfdi_dist.acquisition.flat_light import flat_light_level, room_light_faults
 from sfdi_dist.acquisition.measurement import Measurement, about, refuse_if_any
 from sfdi_dist.acquisition.noise import FrameNoise, variance_of_ratio
+from sfdi_dist.acquisition.stripes import stepped_stripes
 from sfdi_dist.errors import SfdiError, TooLargeError
 from sfdi_dist.optics.demodulation import as_native, calibrate
 from sfdi_dist.optics.exposure import saturated
@@ -82,6 +83,7 @@ def measure_frames(frames: np.ndarray, calibration: Calibration, setup: Setup, s
         remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
         problems=about(source, faults),
         warnings=calibration.warnings,
+        stripes=stepped_stripes(frames, calibration.frames, calibration.fringes.pitch),
         relative_variance=variance_of_ratio(noise.relative_variance, calibration.noise.relative_variance),
     )
 
