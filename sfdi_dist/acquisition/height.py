@@ -1,6 +1,6 @@
 """A sample's surface: given, measured from the stripes, or assumed flat. docs/height.md describes the methods."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 ASSUMED_FLAT = "The surface was assumed flat"
 _LIT_FROM = 0.05  # R at the lowest frequency; a darker pixel is backdrop, whose shape does not matter
-_NOTICEABLE_SHARE = 0.01  # of the lit pixels
 
 
 @dataclass(frozen=True)
@@ -119,16 +118,11 @@ def _assume_flat(measurement: Measurement, setup: Setup, doubts: list[str]) -> S
     share = np.count_nonzero(steep) / np.count_nonzero(brightness > _LIT_FROM)
     # The reflectance stays: it gives no properties, but a classifier may still know the tissue by its texture.
     measurement.quality[:] |= steep * np.uint8(Quality.TOO_STEEP)
-    if share >= _NOTICEABLE_SHARE:
-        doubt = (
-            f"the stripes show steep slopes in {share:.0%} of the lit pixels, which get no optical properties. "
-            "Scan the phantom at other heights (`raised`) to correct for the surface's shape."
-        )
-        doubts = [*doubts, doubt]
-    return Surface(
-        note=f"{ASSUMED_FLAT}, except where the stripes show a steep slope. Gentler slopes are not corrected.",
-        warnings=about(measurement.source, doubts),
+    note = (
+        f"{ASSUMED_FLAT}, but the stripes show steep slopes in {share:.1%} of the lit pixels, which get no optical "
+        "properties. Gentler slopes are not corrected. To correct both, scan the phantom at other heights (`raised`)."
     )
+    return replace(flat, note=note)
 
 
 def _brightness(measurement: Measurement, setup: Setup) -> np.ndarray:

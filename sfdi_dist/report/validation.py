@@ -33,8 +33,7 @@ def write_validation(out: str, rows: Sequence[Row]) -> bytes | None:
         for comparison in row.get("validation", []):
             comparisons.append({"sample": row["sample"], **comparison, "error_percent": _error_percent(comparison)})
     if not comparisons:
-        files.remove(f"{out}/{TABLE}")
-        files.remove(f"{out}/{PLOT}")
+        _remove_earlier(out)
         return None
 
     cells = ([comparison[column] for column in _COLUMNS] for comparison in comparisons)
@@ -42,6 +41,14 @@ def write_validation(out: str, rows: Sequence[Row]) -> bytes | None:
     picture = _plot(comparisons, simulated=any(row.get("simulated") for row in rows))
     files.write_bytes(f"{out}/{PLOT}", picture)
     return picture
+
+
+def _remove_earlier(out: str) -> None:
+    """Remove our own table and its plot. A table with another header is the user's."""
+    path = f"{out}/{TABLE}"
+    if files.exists(path) and files.read_bytes(path).startswith(csv_table(_COLUMNS, [])):
+        files.remove(f"{out}/{PLOT}")
+        files.remove(path)
 
 
 def _error_percent(comparison: Row) -> float | None:

@@ -20,7 +20,16 @@ from sfdi_dist.storage.record import Outcome, RunRecord, SampleStage
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_ALWAYS_WRITTEN = ("report.html", "report.js", "specimens.csv", "verdicts.csv", "validation.csv", SET_ASIDE, console.LOG)
+_ALWAYS_WRITTEN = (
+    "report.html",
+    "report.js",
+    "specimens.csv",
+    "verdicts.csv",
+    "validation.csv",
+    "validation.jpg",
+    SET_ASIDE,
+    console.LOG,
+)
 _RECORDED_LIBRARIES = ("numpy", "numba", "pyarrow", "ray", "tensorflow", "keras")
 _S3_THREADS = 16  # a request to S3 is mostly waiting
 

@@ -6,6 +6,7 @@ from typing import Any
 from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.mapping.mapper import Mapper, SampleMaps
 from sfdi_dist.mapping.named_maps import NamedMap, quantity_of_file
+from sfdi_dist.mapping.validation import compare_with_expected
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.report import summary as summaries
 from sfdi_dist.report.region_table import region_table
@@ -53,6 +54,10 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
     card = mapper.card
 
     summary = summaries.sample_summary(setup, sample, mapper.light_model)
+    summary["surface"] = scan.surface.note
+    validation = {}
+    if sample.expected:
+        validation = {"validation": compare_with_expected(maps, scan, sample.expected)}
     agreement = {}
     if maps.calls and card:
         summary |= summaries.margin_summary(maps.calls, card, scan, setup, sample)
@@ -78,7 +83,7 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
         written += ["regions.geojson", "margins.json"]
 
     sizes = {f"samples/{sample.sample}/{name}": files.size(f"{folder}/{name}") for name in written}
-    return Outcome(status="done", warnings=warnings, files=sizes, summary=summary | agreement)
+    return Outcome(status="done", warnings=warnings, files=sizes, summary=summary | agreement | validation)
 
 
 def _write_maps(folder: str, maps: SampleMaps, setup: Setup, card: ModelCard | None) -> list[str]:
