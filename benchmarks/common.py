@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from statistics import median
 from threading import Event, Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -19,11 +19,12 @@ from sfdi_dist.commands.simulate import simulate
 from sfdi_dist.settings import Settings, resolve_settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.storage.files import fingerprint
-from sfdi_dist.storage.record import Provenance
+from sfdi_dist.storage.record import Provenance, RunRecord
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.schema import Sample, Study
-from sfdi_dist.training.groups import Group
+from sfdi_dist.training.groups import Group, ingested
 from sfdi_dist.training.plan import Plan
+from sfdi_dist.training.whole_scans import WholeScan, whole_scans
 
 WORK = Path(os.environ.get("SFDI_BENCH_FOLDER", "out/bench")).absolute()
 SHARED = Path(__file__).parents[2] / "shared/data"
@@ -125,17 +126,34 @@ def true_classes(cohort: Cohort, sample: str) -> np.ndarray:
     return tifffile.imread(folder_of(cohort) / "truth" / sample / "classes.tif")
 
 
-def shards_of(cohort: Cohort) -> tuple[Provenance, list[Group]]:
-    from sfdi_dist.storage.record import RunRecord
-    from sfdi_dist.training.groups import ingested
+class Ingested(NamedTuple):
+    provenance: Provenance
+    groups: list[Group]
+    scans: list[WholeScan]
 
-    study_of(cohort)
-    out = str(folder_of(cohort) / "run")
-    run(*SFDI, "ingest", folder_of(cohort) / "study.yaml", "--out", out)
-    return ingested(RunRecord.read(out), out)
+    def of_patients(self, patients: set[str]) -> "Ingested":
+        groups = [group for group in self.groups if group.patient in patients]
+        return Ingested(self.provenance, groups, [scan for scan in self.scans if scan.patient in patients])
 
 
-def trained(provenance: Provenance, groups: Sequence[Group], changes: Mapping[str, Any] | None = None) -> Any:
+def ingested_study(study: Study, out: Path) -> Ingested:
+    """A study through the product's own ingest, in this process."""
+    from sfdi_dist.runs.ingest import ShardSettings, ingest_sample, provenance_of
+
+    record = RunRecord(provenance=provenance_of(study, ShardSettings.of(Settings())))
+    for sample in study.samples:
+        outcome = ingest_sample(study.for_sample(sample), sample, Settings(), str(out))
+        if outcome.error:
+            raise RuntimeError(outcome.error)
+        record.set_outcome("ingest", sample.sample, outcome)
+    return Ingested(*ingested(record, str(out)), whole_scans(record, str(out)))
+
+
+def shards_of(cohort: Cohort) -> Ingested:
+    return ingested_study(study_of(cohort), folder_of(cohort) / "run")
+
+
+def trained(provenance: Provenance, groups: Sequence[Group], scans: Sequence[WholeScan], changes: Mapping[str, Any] | None = None) -> Any:
     """A model from the product's own training, in this process. Finished steps are kept."""
     from sfdi_dist.models.runtime import configure_tensorflow
     from sfdi_dist.training.trainer import Trainer
@@ -143,8 +161,9 @@ def trained(provenance: Provenance, groups: Sequence[Group], changes: Mapping[st
 
     configure_tensorflow()
     settings: Settings = resolve_settings({"training": {"stages": []}}, changes or {})
-    plan = Plan.of(provenance, settings, groups)
-    trainer = Trainer(plan, str(WORK / plan.files()["autoencoder"].removesuffix(".npz")), WorkerGroup())
+    plan = Plan.of(provenance, settings, groups, scans)
+    folder = WORK / f"model-{fingerprint([plan.files_of(step) for step in plan.steps if step.for_maps])}"
+    trainer = Trainer(plan, str(folder), WorkerGroup())
     trainer.run()
     model = trainer.model()
     model.card.write(model.folder)

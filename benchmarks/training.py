@@ -59,7 +59,7 @@ def pool_memory(groups: Sequence[Group], standardiser: Standardiser) -> None:
 
 def main() -> None:
     configure_tensorflow()
-    provenance, groups = shards_of(TRAINING)
+    provenance, groups, _ = shards_of(TRAINING)
     plan = Plan.of(provenance, Settings(), groups)
     patches = TrainingPatches(plan, rank=0)
     iteration_time(plan, patches.pool)

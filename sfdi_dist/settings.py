@@ -104,6 +104,15 @@ class Autoencoder(Perceptron):
         return self
 
 
+class Segmenter(Schedule):
+    """The three texture networks that map whole scans in the `fast` preset. `batch` counts each one's examples."""
+
+    maps: PositiveInt = 24
+    """Feature maps of each convolution."""
+    units: PositiveInt = 64
+    """Hidden units of the classifier on the pooled features."""
+
+
 class Gan(Perceptron):
     """Each class's generator of codes. Its discriminators have the same `layers` and `units`."""
 
@@ -159,9 +168,9 @@ class Maps(Strict):
     stride: Annotated[int, Field(ge=1, le=64)] | None = None
     """Pixels between classified patches: by default the model's, and always 4 for the shared encoder."""
     context: bool = True
-    """Pool each patch's probabilities with those of its neighbours that reflect alike."""
+    """Judge each point together with its neighbours that reflect alike, and not by its own patch alone."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Probability from which tissue counts as malignant. By default the model's."""
+    """Any area with this probability of malignancy is a region. By default the model's own limits decide."""
     margin_mm: NonNegativeFloat = 2
     smallest_region_mm2: NonNegativeFloat = 1
     save_reflectance: bool = False
@@ -187,6 +196,8 @@ class Settings(Strict):
     training: Training = Training()
     augmentation: Augmentation = Augmentation()
     autoencoder: Autoencoder = Autoencoder(steps=7000, batch=64, learning_rate=3e-3, layers=2, units=64)
+    segmenter: Segmenter | None = Segmenter(steps=9000, batch=8, learning_rate=8e-3)
+    """Only the shared autoencoder has one. With `null`, its maps are made of the autoencoder's patches."""
     classifier: Perceptron = Perceptron(steps=600, batch=128, learning_rate=1e-3, layers=1, units=64)
     texture: Schedule = Schedule(steps=1000, batch=32, learning_rate=5e-3)
     gan: Gan = Gan(steps=1000, batch=64, learning_rate=2e-3, layers=2, units=64)

@@ -21,6 +21,7 @@ SFDI = [sys.executable, "-m", "sfdi_dist"]
 BRIEF = {
     "patches_per_class": 40,
     "autoencoder": {"steps": 500, "batch": 32, "maps": 16},
+    "segmenter": {"steps": 700, "batch": 4, "maps": 12},
     "texture": {"steps": 20, "batch": 8},
     "gan": {"steps": 20},
     "embedding": {"steps": 20},
@@ -30,6 +31,7 @@ BRIEF = {
 }
 BRIEFEST = BRIEF | {
     "autoencoder": {"steps": 60, "batch": 16, "maps": 8},
+    "segmenter": {"steps": 20, "batch": 2, "maps": 4},
     "training": {"stages": ["autoencoder"], "checkpoint_every": 20},
 }
 

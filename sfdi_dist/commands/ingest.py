@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sfdi_dist.cluster.capacity import Needs, memory_for
 from sfdi_dist.cluster.connection import Cluster, fan_out
 from sfdi_dist.commands.options import Options
-from sfdi_dist.runs.ingest import ShardSettings, description_of, ingest_sample, provenance_of, shard_in_place
+from sfdi_dist.runs.ingest import ShardSettings, description_of, files_in_place, ingest_sample, provenance_of
 from sfdi_dist.runs.output import Output, opened
 from sfdi_dist.runs.planning import SampleWork, plan_samples
 from sfdi_dist.runs.results import Results, record_results
@@ -15,8 +15,9 @@ from sfdi_dist.storage.record import RunRecord
 from sfdi_dist.study.inputs import typical_bytes
 from sfdi_dist.study.loading import load_study, require_training_fields
 from sfdi_dist.study.schema import Sample, Study
+from sfdi_dist.training import whole_scans
 
-WRITES = ("patches",)
+WRITES = "patches", whole_scans.FOLDER
 
 
 def main(study_path: str, out: str, options: Options) -> int:
@@ -40,7 +41,7 @@ def ingest(output: Output, cluster: Cluster, study: Study, settings: Settings) -
     """Bring the folder's shards up to date. If that changes the patches, the model and its scores are outdated."""
     record = output.record
     shard_settings = ShardSettings.of(settings)
-    work = SampleWork("ingest", ingest_sample.__module__, files.fingerprint(shard_settings), shard_in_place)
+    work = SampleWork("ingest", ingest_sample.__module__, files.fingerprint(shard_settings), files_in_place)
     with output.stage("ingest", settings) as stage:
         data_before = _training_data_digest(record)
         todo = plan_samples(output, study, work)
@@ -51,6 +52,7 @@ def ingest(output: Output, cluster: Cluster, study: Study, settings: Settings) -
         output.save()
 
         files.sweep(f"{output.folder}/patches")
+        files.sweep(f"{output.folder}/{whole_scans.FOLDER}")
         record_results(output, work, stage, todo, _ingest_on(cluster, study, todo, settings, output.folder))
         if _training_data_digest(record) != data_before:
             output.outdate("train", "evaluate")
@@ -66,9 +68,9 @@ def _ingest_on(cluster: Cluster, study: Study, todo: Sequence[Sample], settings:
 
 
 def _training_data_digest(record: RunRecord) -> str:
-    """A digest of which patches there are, whose they are, and how they were measured."""
+    """A digest of which patches and whole scans there are, whose they are, and how they were measured."""
     shards = {}
     for name, outcome in record.outcomes("ingest").items():
         if "contents" in outcome.summary:
             shards[name] = (outcome.summary["patient"], outcome.summary["contents"])
-    return files.fingerprint(record.provenance, shards)
+    return files.fingerprint(record.provenance, shards, whole_scans.whole_scans(record, out=""))

@@ -14,6 +14,7 @@ from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Outcome
 from sfdi_dist.training.groups import ingested
 from sfdi_dist.training.plan import Plan
+from sfdi_dist.training.whole_scans import whole_scans
 
 WRITES = "model", "figures", "checkpoints"
 _WEIGHTS_FILE = re.compile(r"[a-z_]+(-\d+)?-[0-9a-f]{16}\.npz")  # a step, perhaps a class, and a fingerprint
@@ -32,7 +33,7 @@ def train(output: Output, cluster: Cluster, settings: Settings) -> None:
     """Bring the output folder's model up to date with its patches and these settings."""
     out = output.folder
     provenance, groups = ingested(output.record, out)
-    plan = Plan.of(provenance, settings, groups)
+    plan = Plan.of(provenance, settings, groups, whole_scans(output.record, out))
     earlier = output.record.stages.get("train")
     if earlier is not None and _is_up_to_date(earlier, plan) and output.is_whole(earlier):
         console.say("train: up to date")
@@ -57,6 +58,7 @@ def train(output: Output, cluster: Cluster, settings: Settings) -> None:
         outcome.summary = {**resources, "plan": plan.fingerprint, "split": plan.split.model_dump()}
         outcome.files = {path: output.size(path) for path in _written(out, card)}
         console.say(_scores_line(card))
+        console.say(_verdict_line(card))
 
 
 def _is_up_to_date(earlier: Outcome, plan: Plan) -> bool:
@@ -85,7 +87,18 @@ def _written(out: str, card: ModelCard) -> list[str]:
 def _scores_line(card: ModelCard) -> str:
     scores = card.scores["validation"]
     patients = "simulated validation patients" if card.provenance.simulated else "validation patients"
-    line = f"train: on {len(card.split.validation)} {patients}, balanced error {scores['balanced_error']:.3f}"
+    line = f"train: on {card.validation_patients} {patients}, single patches have balanced error {scores['balanced_error']:.3f}"
     if scores["malignant_auc"] is not None:
         line += f", malignant AUC {scores['malignant_auc']:.3f}"
     return line
+
+
+def _verdict_line(card: ModelCard) -> str:
+    limits = card.verdict
+    if limits is None:
+        return "train: no held-out whole scan has a tumour, so the verdict goes by single patches. See `sfdi ingest`."
+    low, high = limits.called_clear_interval
+    return (
+        f"train: {limits.tumours_called_clear} of {limits.tumours} held-out tumours were called clear; "
+        f"expect {low:.0%} to {high:.0%} of new ones"
+    )

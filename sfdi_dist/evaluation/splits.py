@@ -130,3 +130,16 @@ def deal_patients(patients: Patients, *, folds: int, seed: int) -> list[list[str
         members[fold].append(name)
         held[fold].update(patients[name])
     return [sorted(names) for names in members]
+
+
+def spare_folds(patients: Patients, *, folds: int, seed: int) -> dict[str, int]:
+    """The fold in which each patient is held out, such that every fold leaves every class to train on.
+
+    A patient without whom some class would be lost is in no fold.
+    """
+    totals = _patients_by_class(patients, patients)
+    fold_of_patient = {}
+    for fold, names in enumerate(deal_patients(patients, folds=folds, seed=seed)):
+        for name in sorted(_take_while_classes_remain(names, patients, totals, len(names))):
+            fold_of_patient[name] = fold
+    return fold_of_patient

@@ -1,54 +1,109 @@
 """What a verdict is made from: the model's view of a scan, and the rule by which it is judged."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import Literal, Protocol
+
+import numpy as np
 
 from sfdi_dist.acquisition.scan import Scan
+from sfdi_dist.mapping.specimen import specimen_of
 from sfdi_dist.mapping.verdict import Evidence, Rule
 from sfdi_dist.models.card import ModelCard
+from sfdi_dist.models.limits import VerdictLimits
+from sfdi_dist.optics.exposure import GLARE_FROM
+from sfdi_dist.optics.instrument import Instrument
+from sfdi_dist.optics.quality import Quality
 from sfdi_dist.settings import Maps
 from sfdi_dist.study.schema import Setup
 
-if TYPE_CHECKING:
-    from sfdi_dist.models.model import Model
+_MORE_LIKELY_THAN_NOT = 0.5
 
 
-def gather_evidence(model: "Model", scan: Scan, setup: Setup, options: Maps) -> Evidence:
-    """Run the model over a scan, and find the specimen and what cannot be called in it."""
-    from sfdi_dist.margins.outline import find_specimen  # SciPy would slow `sfdi properties`
+class Assessor(Protocol):
+    """A trained model, or a baseline that stands in for one."""
 
-    probabilities, unfamiliar = model.assess(scan.cube, context=options.context, stride=options.stride)
-    pixel_size_mm = setup.instrument().pixel_size_mm
-    tissue = scan.tissue
-    if tissue is None:
-        tissue = find_specimen(
-            scan.cube,
-            scan.flags,
-            wavelengths_nm=setup.wavelengths_nm,
-            frequencies_per_mm=setup.frequencies_per_mm,
-            pixel_size_mm=pixel_size_mm,
-        )
-    too_dark = scan.brightness < model.card.normalisation.darkest
+    card: ModelCard
+
+    def assess(
+        self, cube: np.ndarray, *, context: bool, stride: int | None, fold: int | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """See `Model.assess`."""
+
+
+def gather_evidence(model: Assessor, scan: Scan, setup: Setup, options: Maps) -> Evidence:
+    """`evidence_of` a study's scan."""
+    return evidence_of(model, scan, setup.instrument(), setup.view, options)
+
+
+def evidence_of(
+    model: Assessor,
+    scan: Scan,
+    instrument: Instrument,
+    view: Literal["surface", "slice"],
+    options: Maps,
+    fold: int | None = None,
+) -> Evidence:
+    """Run the model over a scan of this instrument, and find the specimen and what cannot be called in it.
+
+    Training gives a `fold`, to map one of its own patients as if it were new.
+    """
+    probabilities, unfamiliar = model.assess(scan.cube, context=options.context, stride=options.stride, fold=fold)
     return Evidence(
         probabilities=probabilities,
-        tissue=tissue,
-        unmeasured=scan.unusable() | too_dark,
+        tissue=specimen_of(scan, instrument),
+        unmeasured=_unmeasured(scan, model.card.normalisation.darkest),
         unfamiliar=unfamiliar,
-        pixel_size_mm=pixel_size_mm,
-        view=setup.view,
+        pixel_size_mm=instrument.pixel_size_mm,
+        view=view,
     )
+
+
+def _unmeasured(scan: Scan, darkest: float) -> np.ndarray:
+    """bool (y, x): the pixels that no class may be read from.
+
+    A slope of unknown height spoils the optical properties, but leaves the texture and the colour to be read.
+    """
+    is_flagged = (scan.flags & ~np.uint8(Quality.TOO_STEEP)) != 0
+    is_missing = np.isnan(scan.cube[:, scan.lowest_frequency]).any(axis=0)
+    return is_flagged | is_missing | (scan.brightness > GLARE_FROM) | (scan.brightness < darkest)
 
 
 def rule_for(card: ModelCard, setup: Setup, options: Maps) -> Rule:
+    """`rule_of` a model, for a study that may call malignant a class which the model has not seen."""
+    return replace(rule_of(card, options), untrained_malignant=_untrained_malignant(card, setup))
+
+
+def rule_of(card: ModelCard, options: Maps) -> Rule:
     """The model's own rule, with what the user has set in its place."""
-    return Rule(
+    rule = Rule(
         malignant=card.malignant,
-        threshold=options.threshold or card.threshold,
-        # One hard validation patient can set the model's threshold so low that every specimen has a region.
-        must_be_likely=options.threshold is None,
+        threshold=card.threshold,
         margin_mm=options.margin_mm,
         smallest_region_mm2=options.smallest_region_mm2,
-        untrained_malignant=_untrained_malignant(card, setup),
+        foci_found="This model has not been tried on small foci with these settings.",
     )
+    if options.threshold is not None:
+        return replace(rule, threshold=options.threshold)
+    limits = card.verdict
+    # The limits hold only for maps like those on which they were fitted.
+    if limits is None or not options.context:
+        # One hard validation patient can set the patches' threshold so low that every specimen has a region.
+        return replace(rule, must_reach=_MORE_LIKELY_THAN_NOT)
+    return replace(
+        rule,
+        threshold=limits.threshold,
+        power=limits.power,
+        clear_below=limits.clear_below,
+        positive_from=limits.positive_from,
+        smallest_focus_mm=limits.smallest_focus_mm,
+        foci_found=_foci_found(limits),
+    )
+
+
+def _foci_found(limits: VerdictLimits) -> str:
+    if limits.smallest_focus_mm is None:
+        return "This model was not shown to find foci smaller than the tumours that it learnt from."
+    return f"This model was shown to find foci from {limits.smallest_focus_mm:g} mm across; smaller ones may be missed."
 
 
 def _untrained_malignant(card: ModelCard, setup: Setup) -> tuple[str, ...]:

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from sfdi_dist.margins.rule import MarginRule
+
 if TYPE_CHECKING:
-    from sfdi_dist.margins.regions import Margins
+    from sfdi_dist.margins.status import Margins
 
 BACKGROUND = 0
 NO_CALL = 255
-_MORE_LIKELY_THAN_NOT = 0.5
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,25 @@ class Evidence:
     pixel_size_mm: float
     view: Literal["surface", "slice"]
 
+    def uncalled(self) -> np.ndarray:
+        """The tissue that gets no class."""
+        return self.tissue & (self.unmeasured | self.unfamiliar)
 
-@dataclass(frozen=True)
-class Rule:
-    """How evidence becomes a status."""
+    def risk(self, malignant: np.ndarray) -> np.ndarray:
+        """float32 (y, x): the probabilities of the `malignant` classes, bool (class,), added."""
+        return self.probabilities[malignant].sum(axis=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule(MarginRule):
+    """How a model's evidence becomes a status."""
 
     malignant: np.ndarray
     """bool (class,): the classes that count as malignant."""
-    threshold: float
-    """The probability of malignancy from which a pixel may belong to a region."""
-    must_be_likely: bool
-    """Whether a region must also be more likely malignant than not, somewhere. One that is not is doubtful."""
-    margin_mm: float
-    smallest_region_mm2: float
+    smallest_focus_mm: float | None = None
+    """The diameter of the smallest focus that the model was shown to find under this rule, if any."""
+    foci_found: str = ""
+    """The same as a sentence, which the reason for `clear` ends with."""
     untrained_malignant: tuple[str, ...] = ()
     """Malignant classes of which the model has seen no example, and so cannot rule out."""
 
@@ -85,23 +92,17 @@ def likeliest_classes(probabilities: np.ndarray, tissue: np.ndarray, uncalled: n
 
 def judge(evidence: Evidence, rule: Rule) -> Calls:
     """Call each pixel's class, find the malignant regions, and give the scan its status."""
-    from sfdi_dist.margins.regions import measure_margins  # SciPy and Shapely would slow `sfdi properties`
+    from sfdi_dist.margins.status import measure_margins  # SciPy and Shapely would slow `sfdi properties`
 
-    uncalled = evidence.tissue & (evidence.unmeasured | evidence.unfamiliar)
-    risk = evidence.probabilities[rule.malignant].sum(axis=0)
-    likely = risk >= _MORE_LIKELY_THAN_NOT if rule.must_be_likely else None
+    uncalled = evidence.uncalled()
+    risk = evidence.risk(rule.malignant)
     margins = measure_margins(
-        risk >= rule.threshold,
-        uncalled,
-        evidence.tissue,
-        pixel_size_mm=evidence.pixel_size_mm,
-        view=evidence.view,
-        margin_mm=rule.margin_mm,
-        smallest_region_mm2=rule.smallest_region_mm2,
-        likely=likely,
+        risk, uncalled, evidence.tissue, rule, pixel_size_mm=evidence.pixel_size_mm, view=evidence.view
     )
     if rule.untrained_malignant:
         margins = _allowing_for_untrained(margins, rule.untrained_malignant)
+    if margins.status == "clear" and rule.foci_found:
+        margins = replace(margins, reason=f"{margins.reason} {rule.foci_found}")
 
     unfamiliar_pixels = int(np.count_nonzero(uncalled & ~evidence.unmeasured))
     return Calls(

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.models.inputs import Standardiser
+from sfdi_dist.models.limits import VerdictLimits
 from sfdi_dist.models.split import DigestedSplit, Role, Split
 from sfdi_dist.models.steps import step_name_of
 from sfdi_dist.optics.instrument import Instrument
@@ -39,18 +40,25 @@ class _Format1Card(BaseModel):
     """The fields of format 1 that its migration reads."""
 
     normalisation: Normalisation
+    settings: dict[str, Any]
     split: Split
     weights: dict[str, str]
 
 
 def _from_format_1(content: Document) -> Document:
-    """The patients' names become salted digests, and the card lists the weights that maps need."""
+    """The patients' names become salted digests, the weights that maps need are listed, and there is no segmenter."""
     card = _Format1Card.model_validate(content)
     split = DigestedSplit.of(card.split, salt=files.fingerprint(card.normalisation.mean))
     mapping_keys = ["autoencoder", "familiarity"]
     if "classifier" in card.weights:
         mapping_keys.append("classifier")
-    return content | {"split": split, "mapping_keys": mapping_keys}
+    settings = card.settings | {"segmenter": None}
+    return content | {
+        "split": split,
+        "mapping_keys": mapping_keys,
+        "settings": settings,
+        "validation_patients": len(split.validation),
+    }
 
 
 class ModelCard(Stored):
@@ -70,9 +78,13 @@ class ModelCard(Stored):
     temperature: float = 1
     """Divides the logits. It is fitted on the validation patients, with equal class priors."""
     threshold: float = 0.5
-    """Gives 95% sensitivity on the validation patients."""
+    """Gives 95% sensitivity on single patches of the validation patients."""
     unfamiliar_from: tuple[float, float] = 0, 0
     """The limit of each of the two novelty scores."""
+    validation_patients: int = 0
+    """The patients whom the classifier of patches held apart. A segmenter learns from them too."""
+    verdict: VerdictLimits | None = None
+    """None for a model that was trained on patches alone, without whole scans. Its verdict goes by `threshold`."""
     scores: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     migrations: ClassVar[dict[int, Migration]] = {1: _from_format_1}
@@ -94,8 +106,13 @@ class ModelCard(Stored):
     def fingerprint(self) -> str:
         """The model's one identity: a digest of all that shapes a margin map. Further steps leave it as it is."""
         weights = [self.weights.get(key) for key in self.mapping_keys]
+        fitted = [self.temperature, self.threshold, *self.unfamiliar_from]
+        if self.verdict is not None:
+            limits = self.verdict
+            fitted += [limits.threshold, limits.power, limits.clear_below, limits.positive_from]
+            fitted.append(limits.smallest_focus_mm or 0)
         # Rounded, as the last digits vary with the number of threads that calibrated it.
-        calibration = [f"{value:.4g}" for value in (self.temperature, self.threshold, *self.unfamiliar_from)]
+        calibration = [f"{value:.4g}" for value in fitted]
         return files.fingerprint(weights, calibration, self.provenance, self.split, self.settings.maps.stride)
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -121,7 +122,7 @@ class Model:
         cube
             Reflectance (wavelength, frequency, y, x).
         context
-            Pool each patch's probabilities with those of its neighbours that reflect alike.
+            Judge each point together with its neighbours that reflect alike, and not by its own patch alone.
         stride
             The patch around every `stride`-th pixel from the first is classified, and the pixels between are
             interpolated. By default it is the model's own, and for the `fast` preset it is always 4.
@@ -135,10 +136,14 @@ class Model:
         return self.classifier.map_image(self._as_image(cube), _map_options(context, stride, tile))
 
     def assess(
-        self, cube: ArrayLike, *, context: bool = True, stride: int | None = None
+        self, cube: ArrayLike, *, context: bool = True, stride: int | None = None, fold: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """What `predict` gives, and where the tissue is unlike anything in training, as bool (y, x)."""
-        return self.classifier.assess_image(self._as_image(cube), _map_options(context, stride, TILE))
+        """What `predict` gives, and where the tissue is unlike anything in training, as bool (y, x).
+
+        Training gives a `fold`, to map one of its own patients with only what was learnt without that fold.
+        """
+        options = replace(_map_options(context, stride, TILE), fold=fold)
+        return self.classifier.assess_image(self._as_image(cube), options)
 
     @property
     def can_decode(self) -> bool:

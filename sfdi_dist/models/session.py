@@ -1,14 +1,17 @@
 """What a training step works with. `training/session.py` provides it, so a step knows nothing of shards or Ray."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import keras
 import numpy as np
 
+from sfdi_dist.models.inputs import Standardiser
+from sfdi_dist.models.labelled_scan import LabelledScan
 from sfdi_dist.models.networks import Networks
 from sfdi_dist.models.runtime import Tensor
+from sfdi_dist.optics.instrument import Instrument
 from sfdi_dist.optics.problem import Problem
 from sfdi_dist.settings import Augmentation, Schedule, Settings
 
@@ -61,6 +64,25 @@ class Session(Protocol):
     @property
     def own_classes(self) -> list[int]:
         """This worker's share of `trained_classes`, which may be none."""
+
+    @property
+    def instrument(self) -> Instrument:
+        """What the patches and the scans were measured with."""
+
+    @property
+    def class_count(self) -> int:
+        """The number of classes, trained or not."""
+
+    @property
+    def standardiser(self) -> Standardiser:
+        """What turns reflectance into the networks' inputs."""
+
+    @property
+    def pool_bytes(self) -> int:
+        """The memory in which a step may keep what it learns from."""
+
+    def scans(self) -> Iterator[LabelledScan]:
+        """Read the labelled whole scans one at a time, for a step that learns from them."""
 
     def random_generator(self) -> np.random.Generator:
         """A new generator, seeded for this run and this worker."""

@@ -26,7 +26,9 @@ class TrainingStep:
     after
         The steps whose weights it uses.
     learns_from
-        The training patients' patches, or the light model alone.
+        The training patients' patches, all the patients' whole scans, or the light model alone. A step that learns
+        from scans deals the patients into folds, and its classifier can map a scan as if it had never seen a fold.
+        Such a step is left out where the run holds no whole scans.
     for_maps
         Whether a margin map needs it, so that it always runs.
     shown_with
@@ -40,7 +42,7 @@ class TrainingStep:
     settings: tuple[str, ...]
     networks: tuple[str, ...]
     after: tuple[str, ...] = ()
-    learns_from: Literal["patches", "light_model"] = "patches"
+    learns_from: Literal["patches", "scans", "light_model"] = "patches"
     for_maps: bool = False
     shown_with: tuple[str, ...] = ()
     per_class: bool = False

@@ -1,7 +1,7 @@
 """What a sample's result comes to, in words and numbers: margins.json, regions.geojson, and its entry in run.json."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from sfdi_dist.models.card import ModelCard
 from sfdi_dist.report import colour
 from sfdi_dist.storage.formats import MARGINS_FORMAT
 from sfdi_dist.study.schema import Sample, Setup
+
+if TYPE_CHECKING:
+    from sfdi_dist.margins.regions import Region
 
 SIMULATED_MODEL = "Model trained on simulated tissue"
 SIMULATED_TISSUE = "Simulated tissue"
@@ -59,12 +62,18 @@ def margin_summary(calls: Calls, card: ModelCard, scan: Scan, setup: Setup, samp
     return {
         "status": calls.margins.status,
         "reason": calls.margins.reason,
+        "score": calls.margins.score,
         "view": setup.view,
         "malignant_area_mm2": calls.margins.malignant_area_mm2,
+        "doubtful_area_mm2": calls.margins.doubtful_area_mm2,
         "no_call_area_mm2": calls.margins.no_call_area_mm2,
+        "hidden_area_mm2": calls.margins.hidden_area_mm2,
         "unfamiliar_area_mm2": calls.unfamiliar_area_mm2,
         "closest_margin_mm": calls.margins.closest_margin_mm,
         "threshold": calls.rule.threshold,
+        "clear_below": calls.rule.clear_below,
+        "positive_from": calls.rule.positive_from,
+        "smallest_focus_mm": calls.rule.smallest_focus_mm,
         "smallest_region_mm2": calls.rule.smallest_region_mm2,
         "margin_mm": calls.rule.margin_mm,
         "classes": list(card.provenance.classes),
@@ -77,12 +86,22 @@ def margin_summary(calls: Calls, card: ModelCard, scan: Scan, setup: Setup, samp
 
 
 def margins_document(summary: Mapping[str, Any], calls: Calls) -> dict[str, Any]:
-    """The content of margins.json: the summary, and each malignant region."""
-    regions = [
-        {"area_mm2": region.area_mm2, "distance_to_outline_mm": region.distance_mm, "centre_yx": region.centre_yx}
-        for region in calls.margins.regions
-    ]
-    return {"format_version": MARGINS_FORMAT, **summary, "regions": regions}
+    """The content of margins.json: the summary, each malignant region, and each doubtful area."""
+    return {
+        "format_version": MARGINS_FORMAT,
+        **summary,
+        "regions": [_described(region) for region in calls.margins.regions],
+        "doubtful_areas": [_described(region) for region in calls.margins.doubtful],
+    }
+
+
+def _described(region: "Region") -> dict[str, Any]:
+    return {
+        "area_mm2": region.area_mm2,
+        "score": region.score,
+        "distance_to_outline_mm": region.distance_mm,
+        "centre_yx": region.centre_yx,
+    }
 
 
 def regions_geojson(calls: Calls, card: ModelCard) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Ingesting one sample, from its scan to its shard of labelled patches."""
+"""Ingesting one sample, from its frames to its shard of labelled patches and its stored whole scan."""
 
 import hashlib
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import Literal, Self
 import numpy as np
 
 from sfdi_dist.acquisition.scan import Scan, read_scan
+from sfdi_dist.mapping.specimen import specimen_of
 from sfdi_dist.runs.results import attempt
 from sfdi_dist.settings import PATCH, Settings
 from sfdi_dist.storage import files
@@ -15,6 +16,7 @@ from sfdi_dist.storage.record import Outcome, Provenance
 from sfdi_dist.storage.shards import ROW_GROUP, shard_path, write_shard
 from sfdi_dist.study.schema import Sample, Setup
 from sfdi_dist.training.patches import choose_centres, cut_patches
+from sfdi_dist.training.whole_scans import whole_scan_path, write_whole_scan
 
 
 @dataclass(frozen=True)
@@ -56,23 +58,22 @@ def description_of(sample: Sample) -> dict[str, str | None]:
     }
 
 
-def shard_in_place(out: str, name: str) -> list[str]:
-    """The path under `out` of a sample's shard, in a list that is empty if there is no such file."""
-    path = shard_path(out, name)
-    if not files.exists(path):
-        return []
-    return [path.removeprefix(f"{out}/")]
+def files_in_place(out: str, name: str) -> list[str]:
+    """The paths under `out` of a sample's shard and its whole scan, as far as they exist."""
+    paths = shard_path(out, name), whole_scan_path(out, name)
+    return [path.removeprefix(f"{out}/") for path in paths if files.exists(path)]
 
 
 def ingest_sample(setup: Setup, sample: Sample, settings: Settings, out: str) -> Outcome:
-    """Demodulate and calibrate a labelled sample, and write its patches to `out`/patches.
+    """Demodulate and calibrate a sample that has labels or a pathology, and write its patches and its whole scan.
 
     Trouble with the sample gives a failed outcome, and no exception.
 
     Returns
     -------
     An outcome whose summary holds `description_of(sample)`. If the scan was read, it also holds `digests`, by which
-    the scan is known under any name. If a shard was written, `groups` gives each row group's class and number of
+    the scan is known under any name, its `view`, and `whole_scan`, a digest of the stored scan.
+    If a shard was written, `groups` gives each row group's class and number of
     patches, and `contents` is a digest of what the shard holds.
     """
     return attempt(lambda: _ingest(setup, sample, ShardSettings.of(settings), out), sample)
@@ -81,7 +82,7 @@ def ingest_sample(setup: Setup, sample: Sample, settings: Settings, out: str) ->
 def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> Outcome:
     outcome = Outcome(status="done", summary=description_of(sample))
     label_source = sample.labels or sample.masks
-    if not label_source:
+    if not label_source and not sample.pathology:
         return outcome
 
     scan = read_scan(setup, sample, settings.light_model)
@@ -89,6 +90,13 @@ def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> 
     outcome.summary["digests"] = sorted(scan.digests)
 
     provenance = provenance_of(setup, settings)
+    scan_path = whole_scan_path(out, sample.sample)
+    outcome.summary["view"] = setup.view
+    outcome.summary["whole_scan"] = write_whole_scan(scan_path, scan, specimen_of(scan, provenance.instrument))
+    outcome.files[scan_path.removeprefix(f"{out}/")] = files.size(scan_path)
+    if not label_source:
+        return outcome
+
     groups = _row_groups(scan, sample, provenance.classes, settings)
     if not groups:
         outcome.warnings.append(f"{label_source}: no usable label lies {PATCH // 2} pixels inside the frame.")

@@ -9,6 +9,7 @@ from sfdi_dist.errors import SfdiError, UsageError
 
 RUN_FORMAT = 1  # run.json
 SHARD_FORMAT = 1  # the provenance in a shard's metadata
+WHOLE_SCAN_FORMAT = 1  # the .npz files in whole-scans/
 MODEL_FORMAT = 2  # model.json
 MARGINS_FORMAT = 1  # margins.json
 EVALUATION_FORMAT = 1  # evaluation.json

@@ -36,7 +36,7 @@ def _fitted_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(optimize.minimize_scalar(cross_entropy, bounds=_TEMPERATURE_BOUNDS, method="bounded").x)
 
 
-def _novelty_limits(model: Model, validation: Pool, count: int) -> tuple[float, ...]:
+def _novelty_limits(model: Model, validation: Pool, patients: int, count: int) -> tuple[float, ...]:
     """For each novelty score, the value from which tissue counts as unfamiliar, from `count` patches."""
 
     def novelty_of(patches: np.ndarray) -> np.ndarray:
@@ -46,12 +46,12 @@ def _novelty_limits(model: Model, validation: Pool, count: int) -> tuple[float, 
     with_boundaries = TURNS_ONLY.model_copy(update={"straddle": model.card.settings.augmentation.straddle})
     novelty, _ = encoded_batches(novelty_of, validation, with_boundaries, np.random.default_rng(0), count)
     median, high = np.quantile(novelty, [0.5, _FAMILIAR_SHARE], axis=0)
-    allowance = _LEAST_ALLOWANCE + _ALLOWANCE_OF_ONE_PATIENT / len(model.card.split.validation)
+    allowance = _LEAST_ALLOWANCE + _ALLOWANCE_OF_ONE_PATIENT / patients
     limits = high + (high - median) * allowance
     return tuple(limits.tolist())
 
 
-def calibrated(model: Model, training: Pool, validation: Pool) -> ModelCard:
+def calibrated(model: Model, training: Pool, validation: Pool, validation_patients: int) -> ModelCard:
     """The model's card, completed from the validation patients, and with its scores on both pools."""
     malignant = model.card.malignant
     logits, labels = _logits_and_labels(model, validation)
@@ -69,7 +69,8 @@ def calibrated(model: Model, training: Pool, validation: Pool) -> ModelCard:
         update={
             "temperature": temperature,
             "threshold": threshold,
-            "unfamiliar_from": _novelty_limits(model, validation, len(labels)),
+            "unfamiliar_from": _novelty_limits(model, validation, validation_patients, len(labels)),
             "scores": scores,
+            "validation_patients": validation_patients,
         }
     )

@@ -6,15 +6,17 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
-from sfdi_dist.evaluation.splits import hold_out
+from sfdi_dist.evaluation.splits import hold_out, spare_folds
 from sfdi_dist.models.kinds import kind_of
+from sfdi_dist.models.labelled_scan import FOLDS
 from sfdi_dist.models.split import DigestedSplit, Split
 from sfdi_dist.models.steps import TrainingStep, steps_before
 from sfdi_dist.settings import PATCH, Settings
 from sfdi_dist.source_digest import source_digest
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Provenance
-from sfdi_dist.training.groups import Group, classes_by_patient, patch_labels  # noqa: F401
+from sfdi_dist.training.groups import Group, classes_by_patient
+from sfdi_dist.training.whole_scans import WholeScan
 
 VALIDATION_POOL_SHARE = 0.5  # of `training.pool_mb`, besides the training pool
 _BYTES_PER_VALUE = 4
@@ -42,16 +44,20 @@ class Plan:
     settings: Settings
     groups: Sequence[Group]
     split: Split
+    scans: Sequence[WholeScan] = ()
 
     @classmethod
-    def of(cls, provenance: Provenance, settings: Settings, groups: Sequence[Group]) -> "Plan":
+    def of(
+        cls, provenance: Provenance, settings: Settings, groups: Sequence[Group], scans: Sequence[WholeScan] = ()
+    ) -> "Plan":
         """Split the patients, and take the light model with which their patches were calibrated."""
         malignant = {provenance.classes.index(name) for name in provenance.malignant}
         patients = classes_by_patient(groups)
         share = settings.training.validation_share
         validation = hold_out(patients, malignant, provenance.classes, share=share, seed=settings.seed)
         split = Split(training=sorted(patients.keys() - validation), validation=sorted(validation))
-        return cls(provenance, settings.model_copy(update={"light_model": provenance.light_model}), groups, split)
+        settings = settings.model_copy(update={"light_model": provenance.light_model})
+        return cls(provenance, settings, groups, split, scans)
 
     def groups_of(self, patients: Iterable[str]) -> list[Group]:
         """These patients' groups."""
@@ -73,19 +79,54 @@ class Plan:
         """The positions of the classes that have training patches."""
         return sorted({group.label for group in self.training_groups})
 
+    @cached_property
+    def labelled_scans(self) -> list[WholeScan]:
+        """The whole scans of the samples that gave patches."""
+        samples = {group.sample for group in self.groups}
+        return [scan for scan in self.scans if scan.sample in samples]
+
+    @cached_property
+    def fold_of_patient(self) -> dict[str, int]:
+        """For a step that learns from scans, the fold in which each patient is held out, if any can spare it."""
+        return spare_folds(classes_by_patient(self.groups), folds=FOLDS, seed=self.settings.seed)
+
+    @property
+    def maps_learn_from_scans(self) -> bool:
+        """Whether the maps learn from every labelled patient, and not only from the training patients."""
+        return any(step.learns_from == "scans" for step in self.steps)
+
+    def held_out_scans(self) -> list[tuple[WholeScan, int | None]]:
+        """The scans that the model can map as a new patient's, each with the fold that it must leave out to do so."""
+        if not self.maps_learn_from_scans:
+            training = set(self.split.training)
+            return [(scan, None) for scan in self.scans if scan.patient not in training]
+        labelled = {group.patient for group in self.groups}
+        never_held_out = labelled - self.fold_of_patient.keys()
+        return [
+            (scan, self.fold_of_patient.get(scan.patient)) for scan in self.scans if scan.patient not in never_held_out
+        ]
+
     def digested_split(self) -> DigestedSplit:
         """The split as a model folder may hold it. Its salt comes from the patches, so it is this study's own."""
+        seen: list[Group | WholeScan] = [*self.groups, *self.scans]
+        training = set(self.split.training)
+        if self.maps_learn_from_scans:
+            training.update(self.split.validation)
+        validation = {own.patient for own in seen} - training
         return DigestedSplit.of(
-            self.split,
+            Split(training=sorted(training), validation=sorted(validation)),
             salt=files.fingerprint([group.fingerprint for group in self.groups]),
-            training_scans=[digest for group in self.training_groups for digest in group.digests],
-            validation_scans=[digest for group in self.validation_groups for digest in group.digests],
+            training_scans=[digest for own in seen if own.patient in training for digest in own.digests],
+            validation_scans=[digest for own in seen if own.patient in validation for digest in own.digests],
         )
 
     @cached_property
     def steps(self) -> list[TrainingStep]:
         """Every step that this kind of model can hold, in the order in which they run."""
-        return kind_of(self.settings).training_steps(self.settings)
+        steps = kind_of(self.settings).training_steps(self.settings)
+        if self.labelled_scans:
+            return steps
+        return [step for step in steps if step.learns_from != "scans"]
 
     def wanted_steps(self) -> list[TrainingStep]:
         """The steps that were asked for or that maps need, and all that those need in turn."""
@@ -110,7 +151,11 @@ class Plan:
             return self.provenance.problem
         # The pool's size decides which patches meet in a batch.
         pool_mb = self.settings.training.pool_mb
-        return _contents(self.training_groups), self.provenance.classes, self.provenance.instrument, pool_mb
+        patches = _contents(self.training_groups), self.provenance.classes, self.provenance.instrument, pool_mb
+        if step.learns_from == "patches":
+            return patches
+        scans = [(scan.patient, scan.fingerprint, scan.new_labels) for scan in self.labelled_scans]
+        return patches, scans, self.fold_of_patient  # the patches set the level of the backdrop
 
     def _code_of(self, step: TrainingStep) -> str:
         modules = [_STEP_RUNNER, _module_of(step.function)]
@@ -159,7 +204,8 @@ class Plan:
         weights = [self.step_fingerprints[step.name] for step in self.steps if step.for_maps]
         code = source_digest(_CALIBRATOR, _module_of(kind_of(self.settings).classifier))
         validation = _contents(self.validation_groups)
-        return files.fingerprint(weights, validation, self.digested_split(), self.provenance, code)
+        scans = [scan._replace(path="") for scan in self.scans]
+        return files.fingerprint(weights, validation, scans, self.digested_split(), self.provenance, code)
 
     @property
     def worker_memory(self) -> int:

@@ -1,6 +1,6 @@
 """Running one training step, with only its declared settings and its predecessors' weights within its reach."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pkgutil import resolve_name
 from types import SimpleNamespace
@@ -12,16 +12,19 @@ import numpy as np
 from sfdi_dist.models.card import Normalisation
 from sfdi_dist.models.inputs import Standardiser
 from sfdi_dist.models.kinds import kind_of
+from sfdi_dist.models.labelled_scan import LabelledScan
 from sfdi_dist.models.networks import Networks
 from sfdi_dist.models.runtime import weights_of
 from sfdi_dist.models.session import Arrays, Batches, Codes, Objective, Session
 from sfdi_dist.models.steps import TrainingStep, last_to_train, steps_before
+from sfdi_dist.optics.instrument import Instrument
 from sfdi_dist.optics.problem import Problem
 from sfdi_dist.settings import Augmentation, Schedule, Settings
 from sfdi_dist.storage import files
 from sfdi_dist.training.augmentation import augmented_batch, encoded_batches
 from sfdi_dist.training.loop import fit
 from sfdi_dist.training.pool import Pool, measure_normalisation
+from sfdi_dist.training.whole_scans import usable_labels
 from sfdi_dist.training.workers import WorkerGroup
 
 if TYPE_CHECKING:
@@ -124,6 +127,37 @@ class StepSession(Session):
     def own_classes(self) -> list[int]:
         """This worker's share of `trained_classes`."""
         return self.trained_classes[self._workers.rank :: self._workers.size]
+
+    @property
+    def instrument(self) -> Instrument:
+        """What the patches and the scans were measured with."""
+        return self._plan.provenance.instrument
+
+    @property
+    def class_count(self) -> int:
+        """The number of classes, trained or not."""
+        return len(self._plan.provenance.classes)
+
+    @property
+    def standardiser(self) -> Standardiser:
+        """What turns reflectance into the networks' inputs."""
+        return self._patches.standardiser
+
+    @property
+    def pool_bytes(self) -> int:
+        """The memory in which a step may keep what it learns from."""
+        return self._plan.settings.training.pool_mb << 20
+
+    def scans(self) -> Iterator[LabelledScan]:
+        """Read the labelled whole scans one at a time."""
+        if self._step.learns_from != "scans":
+            raise LookupError(f"The {self._step.name} step does not declare that it learns from scans.")
+        for stored in self._plan.labelled_scans:
+            scan = stored.read()
+            image = scan.cube.reshape(-1, *scan.cube.shape[2:])
+            labels = usable_labels(scan)
+            labels[~np.isin(labels, np.add(self.trained_classes, 1))] = 0
+            yield LabelledScan(image, labels, stored.patient, self._plan.fold_of_patient.get(stored.patient))
 
     def random_generator(self) -> np.random.Generator:
         """A new generator, seeded for this run and this worker."""

@@ -7,6 +7,7 @@ import numpy as np
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.models.model import Model
 from sfdi_dist.training.calibration import calibrated
+from sfdi_dist.training.limits import fit_limits
 from sfdi_dist.training.plan import VALIDATION_POOL_SHARE, Plan
 from sfdi_dist.training.pool import Pool
 from sfdi_dist.training.session import StepSession, TrainingPatches
@@ -39,7 +40,7 @@ class Trainer:
         return Pool(self.plan.validation_groups, self.patches.standardiser, megabytes, rng)
 
     def model(self) -> Model:
-        """The trained model, calibrated on the validation patients. Its card is not written."""
+        """The trained model, calibrated on held-out patients. Its card is not written."""
         weights = {}
         for step in self.plan.finished_steps(self.folder):
             weights.update(self.plan.files_of(step))
@@ -52,5 +53,7 @@ class Trainer:
             weights=weights,
             mapping_keys=[step.key() for step in self.plan.steps if step.for_maps],
         )
-        card = calibrated(Model(card, self.folder), self.patches.pool, self.validation)
-        return Model(card, self.folder)
+        validation_patients = len(self.plan.split.validation)
+        card = calibrated(Model(card, self.folder), self.patches.pool, self.validation, validation_patients)
+        limits = fit_limits(Model(card, self.folder), self.plan.held_out_scans(), self.plan.settings.seed)
+        return Model(card.model_copy(update={"verdict": limits}), self.folder)

@@ -30,7 +30,7 @@ def test_each_pixel_gets_its_likeliest_class_or_none(seed, untrained):
     probabilities = rng.dirichlet([3, 3, 0.3], (6, 7)).transpose(2, 0, 1)
     tissue, unmeasured, unfamiliar = rng.random((3, 6, 7)) < np.reshape([0.8, 0.1, 0.1], (3, 1, 1))
     evidence = Evidence(probabilities, tissue, unmeasured, unfamiliar, pixel_size_mm=0.5, view="surface")
-    calls = judge(evidence, Rule(np.array([False, False, True]), 0.5, False, 2, 1, untrained))
+    calls = judge(evidence, Rule(0.5, 2, 1, malignant=np.array([False, False, True]), untrained_malignant=untrained))
 
     for y, x in np.ndindex(6, 7):
         if not tissue[y, x]:
@@ -47,7 +47,7 @@ def test_a_region_is_still_positive_when_another_class_was_never_trained():
     probabilities = np.stack([~RIM, RIM]).astype("f4")
     nowhere = np.zeros_like(RIM)
     evidence = Evidence(probabilities, SPECIMEN, nowhere, nowhere, pixel_size_mm=0.125, view="surface")
-    margins = judge(evidence, Rule(np.array([False, True]), 0.5, True, 2, 1, ("dcis",))).margins
+    margins = judge(evidence, Rule(0.5, 2, 1, malignant=np.array([False, True]), untrained_malignant=("dcis",))).margins
     assert margins.status == "positive"
     assert "never trained on dcis" in margins.reason
 

@@ -1,10 +1,13 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from sfdi_dist.margins.regions import measure_margins
+from sfdi_dist.margins.rule import MarginRule
+from sfdi_dist.margins.status import measure_margins
 
 Y, X = np.indices((200, 240))
 NONE = np.zeros(Y.shape, bool)
@@ -18,16 +21,9 @@ SPECIMEN = disc(100, 120, 80)
 
 
 def measured(malignant=NONE, uncalled=NONE, tissue=SPECIMEN, view="slice", smallest=1, likely=None):
-    return measure_margins(
-        malignant,
-        uncalled,
-        tissue,
-        pixel_size_mm=0.1,
-        view=view,
-        margin_mm=2,
-        smallest_region_mm2=smallest,
-        likely=likely,
-    )
+    risk = 0.3 * malignant + 0.6 * (malignant if likely is None else malignant & likely)
+    rule = MarginRule(threshold=0.2, margin_mm=2, smallest_region_mm2=smallest, must_reach=0.5)
+    return measure_margins(risk, uncalled, tissue, rule, pixel_size_mm=0.1, view=view)
 
 
 @given(st.floats(0, 55), st.floats(0, 7), st.floats(8, 20))
@@ -80,3 +76,44 @@ def test_polygons_are_valid_and_cover_exactly_their_pixels(mask):
     regions = measured(mask, np.zeros_like(mask), np.ones_like(mask), "surface", smallest=0).regions
     assert all(region.shape.is_valid for region in regions)
     assert sum(region.shape.area for region in regions) == mask.sum()
+
+
+SCORED = MarginRule(threshold=0.5, margin_mm=2, smallest_region_mm2=1, power=2, clear_below=2, positive_from=8)
+
+
+@pytest.mark.parametrize(
+    ("probability", "side", "status"),
+    [(0.6, 20, "clear"), (0.9, 20, "indeterminate"), (0.6, 40, "indeterminate"), (0.9, 40, "positive")],
+)
+def test_size_and_confidence_together_decide(probability, side, status):
+    square = (abs(Y - 99.5) < side / 2) & (abs(X - 119.5) < side / 2)
+    margins = measure_margins(probability * square, NONE, SPECIMEN, SCORED, pixel_size_mm=0.1, view="surface")
+    assert margins.score == pytest.approx(probability**2 * (side / 10) ** 2)
+    assert margins.status == status
+    assert margins.doubtful_area_mm2 == pytest.approx((side / 10) ** 2 if status == "indeterminate" else 0)
+
+
+def test_a_slices_score_is_of_its_margin_alone():
+    risk = 0.9 * disc(100, 120, 30) + 0.6 * disc(100, 190, 8)
+    margins = measure_margins(risk, NONE, SPECIMEN, SCORED, pixel_size_mm=0.1, view="slice")
+    assert margins.status == "clear"
+    assert margins.score == pytest.approx(0.36 * 0.01 * disc(100, 190, 8).sum())
+
+
+def test_a_glint_on_an_area_that_is_ignored_hides_nothing():
+    margins = measure_margins(0.55 * disc(100, 120, 9), disc(100, 120, 2), SPECIMEN, SCORED, **SURFACE)
+    assert (margins.status, margins.hidden_area_mm2) == ("clear", 0)
+
+
+SURFACE = {"pixel_size_mm": 0.1, "view": "surface"}
+
+
+@given(st.floats(0.4, 1), st.integers(3, 30), st.integers(0, 75), st.integers(0, 9), st.booleans())
+def test_every_number_in_the_reason_is_in_the_result(probability, radius, offset, glint, is_slice):
+    risk = probability * disc(100, 120 + offset, radius)
+    view = "slice" if is_slice else "surface"
+    margins = measure_margins(risk, disc(100, 48, glint), SPECIMEN, SCORED, pixel_size_mm=0.1, view=view)
+    known = [margins.score, margins.hidden_area_mm2, *vars(SCORED).values()]
+    known += [value or 0 for region in margins.regions for value in (region.area_mm2, region.distance_mm)]
+    for number in re.findall(r"\d+(?:\.\d+)?", margins.reason):
+        assert np.isclose(float(number), known, rtol=0.006).any(), margins.reason

@@ -6,7 +6,8 @@ from scipy import ndimage
 
 import sfdi_dist as sfdi
 from sfdi_dist.margins.outline import find_specimen
-from sfdi_dist.margins.regions import measure_margins
+from sfdi_dist.margins.rule import MarginRule
+from sfdi_dist.margins.status import measure_margins
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.simulation.cohort import Cohort
 from tests.helpers import SHARED, needs_shared
@@ -68,8 +69,9 @@ def test_nans_at_the_rim_of_a_saved_cube_rule_out_clear(lab):
         scan.cube, scan.flags, wavelengths_nm=WAVELENGTHS, frequencies_per_mm=(0, 0.1, 0.2, 0.3), pixel_size_mm=0.25
     )
     assert specimen[tissue].all() and scan.unknown()[tissue & (np.arange(120) > 90)].all()
-    options = {"pixel_size_mm": 0.25, "view": "surface", "margin_mm": 2, "smallest_region_mm2": 1}
-    assert measure_margins(np.zeros_like(tissue), scan.unusable(), specimen, **options).status == "indeterminate"
+    rule = MarginRule(threshold=0.5, margin_mm=2, smallest_region_mm2=1)
+    margins = measure_margins(np.zeros(tissue.shape), scan.unusable(), specimen, rule, pixel_size_mm=0.25, view="surface")
+    assert margins.status == "indeterminate"
 
 
 def test_the_blur_of_the_specimens_edge_is_no_ink():

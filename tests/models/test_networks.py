@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from sfdi_dist.models import gan
-from sfdi_dist.models.fast.contrast import ContrastConvolution
+from sfdi_dist.models.contrast import ContrastConvolution
 from sfdi_dist.models.gan_training import gan_objective
 from sfdi_dist.models.gaussians import fit_mixture
 from sfdi_dist.models.inputs import Standardiser

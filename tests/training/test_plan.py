@@ -20,6 +20,7 @@ from tests.helpers import ROOT
 from tests.training.listed import listed_plan
 
 ON_PATCHES = {"autoencoder", "texture", "gan", "classifier", "embedding", "familiarity"}
+ON_DATA = ON_PATCHES | {"segmenter"}
 SHAPE_NO_WEIGHTS = {
     # These act through the patches, the provenance or the split, which are changed on their own below.
     *("preset", "light_model", "patches_per_class", "training.validation_share"),
@@ -42,10 +43,12 @@ def shaped_by(name, preset, synthetic):
     if name in SHAPE_NO_WEIGHTS or section in SHAPE_NO_WEIGHTS:
         return set()
     if name == "seed":
-        return ON_PATCHES | {"properties"}
+        return ON_DATA | {"properties"}
+    if name == "training.pool_mb":
+        return ON_DATA
     if name == "training.mixed_precision":
         return ON_PATCHES if preset == "paper" else set()
-    if section in ("autoencoder", "augmentation") or name == "training.pool_mb":
+    if section in ("autoencoder", "augmentation"):
         return ON_PATCHES
     if name in ("classifier.layers", "classifier.units") and preset == "fast":  # trained with the encoder
         return ON_PATCHES
@@ -54,14 +57,14 @@ def shaped_by(name, preset, synthetic):
     if section in ("gan", "texture"):
         draws_for_classifier = synthetic and (section == "gan" or preset == "fast")
         return {section, "classifier"} if draws_for_classifier else {section}
-    assert section in ("embedding", "familiarity", "properties"), f"Say which steps {name} shapes."
+    assert section in ("embedding", "familiarity", "properties", "segmenter"), f"Say which steps {name} shapes."
     return {section}
 
 
 def steps_of(preset, synthetic):
     steps = {"autoencoder", "gan", "familiarity", "properties"}
     if preset == "fast":
-        steps.add("texture")
+        steps |= {"texture", "segmenter"}
     if preset != "fast" or synthetic:
         steps.add("classifier")
     if preset != "beta-vae":
@@ -91,6 +94,10 @@ def with_sample_changed(plan, name, **changes):
     return replace(plan, groups=groups)
 
 
+def with_scan_changed(plan, name, **changes):
+    return replace(plan, scans=[scan._replace(**changes) if scan.sample == name else scan for scan in plan.scans])
+
+
 def with_provenance(plan, **changes):
     return replace(plan, provenance=plan.provenance.model_copy(update=changes))
 
@@ -103,16 +110,16 @@ def changed_inputs(plan, patient):
     swapped = Split(training=sorted({"Ann", "Bea", "Cat", "Val"} - {patient}), validation=[patient])
     fewer = [group for group in plan.groups if group.sample != own]
     return [
-        ("training patches", with_sample_changed(plan, own, fingerprint="other"), ON_PATCHES, True),
-        ("their number", with_sample_changed(plan, own, rows=7), ON_PATCHES, True),
-        ("their class", with_sample_changed(plan, own, label=0), ON_PATCHES, True),
-        ("a sample left out", replace(plan, groups=fewer), ON_PATCHES, True),
-        ("a sample moved to validation", with_sample_changed(plan, own, patient="Val"), ON_PATCHES, True),
-        ("a sample moved to training", with_sample_changed(plan, "Val-1", patient=patient), ON_PATCHES, True),
-        ("a sample moved within training", with_sample_changed(plan, own, patient=other), ON_PATCHES, True),
-        ("the split", replace(plan, split=swapped), ON_PATCHES, True),
-        ("a class without labels", with_provenance(plan, classes=("fat", "gland", "tumour", "skin")), ON_PATCHES, True),
-        ("the instrument", with_provenance(plan, instrument=instrument), ON_PATCHES, True),
+        ("training patches", with_sample_changed(plan, own, fingerprint="other"), ON_DATA, True),
+        ("their number", with_sample_changed(plan, own, rows=7), ON_DATA, True),
+        ("their class", with_sample_changed(plan, own, label=0), ON_DATA, True),
+        ("a sample left out", replace(plan, groups=fewer), ON_DATA, True),
+        ("a sample moved to validation", with_sample_changed(plan, own, patient="Val"), ON_DATA, True),
+        ("a sample moved to training", with_sample_changed(plan, "Val-1", patient=patient), ON_DATA, True),
+        ("a sample moved within training", with_sample_changed(plan, own, patient=other), ON_DATA, True),
+        ("the split", replace(plan, split=swapped), ON_DATA, True),
+        ("a class without labels", with_provenance(plan, classes=("fat", "gland", "tumour", "skin")), ON_DATA, True),
+        ("the instrument", with_provenance(plan, instrument=instrument), ON_DATA, True),
         ("validation patches", with_sample_changed(plan, "Val-1", fingerprint="other"), set(), True),
         ("which classes are malignant", with_provenance(plan, malignant=("gland",)), set(), True),
         ("a scan's digests", with_sample_changed(plan, own, digests=("other",)), set(), True),
@@ -120,6 +127,10 @@ def changed_inputs(plan, patient):
         ("the refractive index", with_provenance(plan, refractive_index=1.33), {"properties"}, True),
         ("γ", with_provenance(plan, gamma=1.5), {"properties"}, True),
         ("the frequencies fitted", with_provenance(plan, property_frequencies=(0.0, 0.1)), {"properties"}, True),
+        ("a whole scan", with_scan_changed(plan, own, fingerprint="other"), {"segmenter"}, True),
+        ("a validation scan", with_scan_changed(plan, "Val-1", fingerprint="other"), {"segmenter"}, True),
+        ("a pathology", with_scan_changed(plan, own, pathology="negative"), set(), True),
+        ("where a whole scan lies", with_scan_changed(plan, own, path="moved.npz"), set(), False),
         ("where a shard lies", with_sample_changed(plan, own, path="moved.parquet"), set(), False),
     ]
 
@@ -143,12 +154,12 @@ def test_each_change_runs_exactly_the_steps_that_depend_on_it_again(preset, seed
             changed = with_setting_changed(plan, name, amount)
             steps = steps_of(preset, changed.settings.training.synthetic_share)
             if name == "autoencoder.kind":
-                steps = (steps | {"classifier"}) - {"texture"}
+                steps = (steps | {"classifier"}) - {"texture", "segmenter"}
             if name == "autoencoder.latent":
                 steps.add("embedding")
             expected = shaped_by(name, preset, synthetic) & steps
             assert to_run(changed) == expected, name
-            shapes_maps = bool(expected & {"autoencoder", "classifier", "familiarity"})
+            shapes_maps = bool(expected & {"autoencoder", "classifier", "familiarity", "segmenter"})
             assert (changed.fingerprint != plan.fingerprint) == shapes_maps, name
 
         for what, changed, shaped, recalibrated in changed_inputs(plan, patient):
@@ -159,10 +170,10 @@ def test_each_change_runs_exactly_the_steps_that_depend_on_it_again(preset, seed
 @pytest.mark.parametrize(
     ("preset", "changes", "expected"),
     [
-        ("fast", {}, "autoencoder familiarity"),
-        ("fast", {"solver": "network"}, "autoencoder familiarity properties"),
-        ("fast", {"training": {"stages": ["embedding"]}}, "autoencoder texture embedding familiarity"),
-        ("fast", {"training": {"synthetic_share": 0.1}}, "autoencoder texture gan classifier familiarity"),
+        ("fast", {}, "autoencoder familiarity segmenter"),
+        ("fast", {"solver": "network"}, "autoencoder familiarity segmenter properties"),
+        ("fast", {"training": {"stages": ["embedding"]}}, "autoencoder texture embedding familiarity segmenter"),
+        ("fast", {"training": {"synthetic_share": 0.1}}, "autoencoder texture gan classifier familiarity segmenter"),
         ("paper", {"training": {"stages": ["texture", "gan"]}}, "autoencoder gan classifier familiarity"),
     ],
 )
@@ -198,6 +209,8 @@ def test_a_change_to_the_code_outdates_what_that_code_makes_and_planning_loads_n
     expected = {
         "models/fast/encoder.py": (ON_PATCHES - {"classifier"}) | {"plan"},
         "models/retexturing.py": {"familiarity", "plan"},
+        "models/segmenter/tiles.py": {"segmenter", "plan"},
+        "evaluation/limits.py": {"plan"},
         "models/embedding.py": {"embedding"},
         "training/calibration.py": {"plan"},
         "models/paper/autoencoders.py": set(),
@@ -208,3 +221,16 @@ def test_a_change_to_the_code_outdates_what_that_code_makes_and_planning_loads_n
     found = json.loads(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout)
     for name, before, after in zip(expected, found, found[1:], strict=False):
         assert {step for step in before if before[step] != after[step]} == expected[name], name
+
+
+def test_a_run_without_whole_scans_trains_on_its_patches_alone():
+    plan = replace(listed_plan("fast"), scans=[])
+    assert "segmenter" not in [step.name for step in plan.steps]
+    assert plan.held_out_scans() == []
+
+
+def test_every_scan_is_held_out_of_the_map_that_judges_it():
+    fast = listed_plan("fast")
+    assert {scan.patient: fold for scan, fold in fast.held_out_scans()} == fast.fold_of_patient
+    assert sorted(fast.fold_of_patient) == ["Ann", "Bea", "Cat", "Val"]
+    assert {scan.patient for scan, _ in listed_plan("paper").held_out_scans()} == {"Val"}

@@ -23,10 +23,21 @@ _TEXTURE = TrainingStep(
     networks=("texture",),
     after=("autoencoder",),
 )
+_SEGMENTER = TrainingStep(
+    "segmenter",
+    "sfdi_dist.models.segmenter.training:train_segmenter",
+    settings=("segmenter",),
+    networks=(),  # its own, which are not among the autoencoder's
+    learns_from="scans",
+    for_maps=True,
+)
 
 
 def _steps(settings: Settings) -> list[TrainingStep]:
-    return [_AUTOENCODER, _TEXTURE, *steps_on_codes(settings, drawing=("texture",), has_classifier=True)]
+    steps = [_AUTOENCODER, _TEXTURE, *steps_on_codes(settings, drawing=("texture",), has_classifier=True)]
+    if settings.segmenter is not None:
+        steps.append(_SEGMENTER)
+    return steps
 
 
 SHARED = ClassifierKind(

@@ -7,7 +7,7 @@ import keras
 from keras import layers, ops
 
 from sfdi_dist.models.blocks import join, skip_perceptron
-from sfdi_dist.models.fast.contrast import ContrastConvolution
+from sfdi_dist.models.contrast import ContrastConvolution
 from sfdi_dist.models.runtime import Tensor
 from sfdi_dist.settings import Autoencoder
 

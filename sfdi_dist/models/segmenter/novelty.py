@@ -1,0 +1,28 @@
+"""How unlike every known tissue a segment's texture is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sfdi_dist.models.gaussians import fit_gaussian
+
+LEAST_CELLS = 40  # a smaller segment's mean is too noisy to judge: 10 mm² at 8 pixels to the mm
+
+
+@dataclass(frozen=True)
+class ClassGaussians:
+    """A Gaussian over descriptors for each class."""
+
+    means: np.ndarray  # (class, feature)
+    whitening: np.ndarray  # (class, feature, feature)
+
+    @classmethod
+    def fit(cls, descriptors: np.ndarray, labels: np.ndarray) -> "ClassGaussians":
+        """From descriptors (n, feature) and their classes (n,)."""
+        fits = [fit_gaussian(descriptors[labels == label]) for label in np.unique(labels)]
+        return cls(np.stack([mean for mean, _ in fits]), np.linalg.inv(np.stack([root for _, root in fits])))
+
+    def novelty_score(self, descriptors: np.ndarray) -> np.ndarray:
+        """The log of the mean squared whitened distance of descriptors (n, feature) to the nearest class, as (n,)."""
+        whitened = (descriptors - self.means[:, None]) @ self.whitening
+        return np.log(np.mean(whitened**2, axis=-1).min(axis=0))

@@ -1,0 +1,199 @@
+"""Fitting the verdict's limits on whole maps of held-out patients, through the same code that maps."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from sfdi_dist.acquisition.scan import Scan
+from sfdi_dist.evaluation.intervals import exact_interval
+from sfdi_dist.evaluation.limits import clear_limit, positive_limit, tumours_called_clear
+from sfdi_dist.mapping.evidence import Assessor, evidence_of
+from sfdi_dist.margins.areas import Area, connected_areas
+from sfdi_dist.models.limits import FocusTrials, VerdictLimits
+from sfdi_dist.settings import Maps
+from sfdi_dist.training.islands import with_islands
+from sfdi_dist.training.whole_scans import WholeScan
+
+
+class Scoring(NamedTuple):
+    """One way to turn probabilities into areas with scores. See `MarginRule`."""
+
+    threshold: float
+    power: float
+
+
+# From trusting confidence, which finds small foci, to trusting size, which suits a map that is seldom sure.
+_SCORINGS = Scoring(0.5, 8), Scoring(0.4, 4), Scoring(0.3, 2), Scoring(0.2, 1), Scoring(0.1, 1)
+_AS_GOOD_WITHIN = 0.005  # of the best area under the ROC
+
+_MOST_SCANS = 240
+_BENIGN_ISLANDS = 5
+_ISLAND_DIAMETERS_MM = 2, 6
+_FOCUS_DIAMETERS_MM = 8, 6, 4, 3, 2  # the largest first, while there is most room
+_FOUND_SHARE = 0.8
+_LEAST_TRIALS = 5
+
+
+@dataclass
+class _Scores:
+    """What the held-out scans scored under one scoring."""
+
+    tumours: list[float] = field(default_factory=list)  # of each scan that has one
+    tumour_free: list[float] = field(default_factory=list)
+    false_areas: list[float] = field(default_factory=list)  # the highest of each scan, among pasted benign islands
+    foci: list[tuple[float, float]] = field(default_factory=list)  # each pasted focus's diameter in mm, and its score
+
+    def area_under_roc(self) -> float:
+        """How well tumours rank above tumour-free scans, or above false areas where no scan is tumour-free."""
+        benign = self.tumour_free or self.false_areas
+        if not benign:
+            return 1.0
+        is_tumour = [True] * len(self.tumours) + [False] * len(benign)
+        return float(roc_auc_score(is_tumour, self.tumours + benign))
+
+
+class _HeldOutMap:
+    """A scan, mapped as a new patient's would be."""
+
+    def __init__(self, model: Assessor, scan: Scan, fold: int | None) -> None:
+        assert scan.labels is not None
+        instrument = model.card.provenance.instrument
+        evidence = evidence_of(model, scan, instrument, "surface", Maps(), fold)
+        self._risk = evidence.risk(model.card.malignant)
+        self._called = evidence.tissue & ~evidence.uncalled()
+        self._pixel_area_mm2 = instrument.pixel_size_mm**2
+        self.is_tumour = np.concatenate([[False], model.card.malignant])[scan.labels]
+        self.is_benign = (scan.labels > 0) & ~self.is_tumour
+
+    def scored_areas(self, scoring: Scoring) -> list[tuple[Area, float]]:
+        """Each suspicious area that is large enough to count, with its score."""
+        least_pixels = Maps().smallest_region_mm2 / self._pixel_area_mm2
+        areas = connected_areas((self._risk >= scoring.threshold) & self._called, least_pixels)
+        return [(area, area.score(self._risk, scoring.power, self._pixel_area_mm2)) for area in areas]
+
+
+def has_tumour(stored: WholeScan, is_labelled: bool, has_tumour_label: bool) -> bool | None:
+    """Whether a scan shows tumour anywhere: by its pathology where that tells, else by its labels, else None.
+
+    A slice with a negative margin may still have a tumour in its middle.
+    """
+    if stored.pathology == "positive":
+        return True
+    if stored.pathology == "negative" and stored.view == "surface":
+        return False
+    return has_tumour_label if is_labelled else None
+
+
+def fit_limits(model: Assessor, held_out: Sequence[tuple[WholeScan, int | None]], seed: int) -> VerdictLimits | None:
+    """Map the held-out scans, and choose how areas are scored and which scores are `clear` and `positive`.
+
+    Parameters
+    ----------
+    held_out
+        Each scan, with the fold that the model must leave out to map it as a new patient's.
+
+    Returns
+    -------
+    The limits, or None if no held-out scan has a tumour.
+    """
+    rng = np.random.default_rng(seed)
+    scores = {scoring: _Scores() for scoring in _SCORINGS}
+    for index in rng.permutation(len(held_out))[:_MOST_SCANS]:
+        stored, fold = held_out[index]
+        _add_scan(scores, model, stored, fold, rng)
+    if not scores[_SCORINGS[0]].tumours:
+        return None
+
+    areas_under_roc = {scoring: own.area_under_roc() for scoring, own in scores.items()}
+    good_enough = max(areas_under_roc.values()) - _AS_GOOD_WITHIN
+    scoring = next(scoring for scoring in _SCORINGS if areas_under_roc[scoring] >= good_enough)
+    return _limits_of(scoring, scores[scoring])
+
+
+def _add_scan(
+    scores: dict[Scoring, _Scores], model: Assessor, stored: WholeScan, fold: int | None, rng: np.random.Generator
+) -> None:
+    """Map a scan as it is, with benign islands, and with foci of its own tumour, and add what each scoring gives."""
+    scan = stored.read()
+    malignant = model.card.malignant
+    pixel_size_mm = model.card.provenance.instrument.pixel_size_mm
+    plain = _HeldOutMap(model, scan, fold)
+    tumour = has_tumour(stored, bool((plain.is_tumour | plain.is_benign).any()), bool(plain.is_tumour.any()))
+    if tumour is None:
+        return
+    for scoring, own in scores.items():
+        highest = max((score for _, score in plain.scored_areas(scoring)), default=0.0)
+        (own.tumours if tumour else own.tumour_free).append(highest)
+
+    if not tumour or (plain.is_benign.any() and plain.is_tumour.any()):
+        diameters_mm = rng.uniform(*_ISLAND_DIAMETERS_MM, _BENIGN_ISLANDS).tolist()
+        pasted, _ = with_islands(scan, diameters_mm, ~malignant, malignant, pixel_size_mm, rng)
+        among_islands = _HeldOutMap(model, pasted, fold)
+        for scoring, own in scores.items():
+            own.false_areas.append(_highest_false_score(among_islands, scoring, tumour))
+
+    if tumour:
+        pasted, foci = with_islands(scan, _FOCUS_DIAMETERS_MM, malignant, malignant, pixel_size_mm, rng)
+        with_foci = _HeldOutMap(model, pasted, fold)
+        for scoring, own in scores.items():
+            score_of_pixel = _scores_apart_from(plain.is_tumour, with_foci, scoring)
+            for focus in foci:
+                if np.isfinite(score_of_pixel[focus.centre_yx]):
+                    own.foci.append((focus.diameter_mm, float(score_of_pixel[focus.centre_yx])))
+
+
+def _highest_false_score(mapped: _HeldOutMap, scoring: Scoring, tumour: bool) -> float:
+    """In a scan with a tumour, only an area on benign labels and off malignant ones is known to be false."""
+    false_scores = [
+        score
+        for area, score in mapped.scored_areas(scoring)
+        if not tumour or (area.overlaps(mapped.is_benign) and not area.overlaps(mapped.is_tumour))
+    ]
+    return max(false_scores, default=0.0)
+
+
+def _scores_apart_from(is_tumour: np.ndarray, mapped: _HeldOutMap, scoring: Scoring) -> np.ndarray:
+    """The score (y, x) of the area that each pixel lies in, or 0. It is NaN for an area that joins the real tumour."""
+    score_of_pixel = np.zeros(is_tumour.shape, np.float32)
+    for area, score in mapped.scored_areas(scoring):
+        score_of_pixel[area.box][area.mask] = np.nan if area.overlaps(is_tumour) else score
+    return score_of_pixel
+
+
+def _limits_of(scoring: Scoring, scores: _Scores) -> VerdictLimits:
+    tumours = np.array(scores.tumours)
+    false_areas = np.array(scores.false_areas)
+    clear_below = clear_limit(tumours, false_areas)
+    missed = tumours_called_clear(tumours, false_areas)
+
+    tried = Counter(diameter_mm for diameter_mm, _ in scores.foci)
+    found = Counter(diameter_mm for diameter_mm, score in scores.foci if score > 0 and score >= clear_below)
+    foci = [FocusTrials(diameter_mm=size, tried=tried[size], found=found[size]) for size in sorted(tried)]
+    return VerdictLimits(
+        threshold=scoring.threshold,
+        power=scoring.power,
+        clear_below=clear_below,
+        positive_from=positive_limit(tumours, false_areas),
+        tumours=len(tumours),
+        tumours_called_clear=missed,
+        called_clear_interval=exact_interval(missed, len(tumours)),
+        tumour_free=len(scores.tumour_free),
+        foci=foci,
+        smallest_focus_mm=_smallest_focus_mm(foci),
+    )
+
+
+def _smallest_focus_mm(foci: Sequence[FocusTrials]) -> float | None:
+    """The smallest size that was found often enough, as were all the larger ones that were tried often enough."""
+    smallest = None
+    for trials in reversed(foci):
+        if trials.tried < _LEAST_TRIALS:
+            continue
+        if trials.found < _FOUND_SHARE * trials.tried:
+            break
+        smallest = trials.diameter_mm
+    return smallest

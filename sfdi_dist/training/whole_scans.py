@@ -1,0 +1,94 @@
+"""The whole scans that ingest keeps beside the patches, for the segmenter and for the limits of the verdict."""
+
+import hashlib
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from sfdi_dist.acquisition.scan import Scan
+from sfdi_dist.errors import SfdiError
+from sfdi_dist.storage import files
+from sfdi_dist.storage.formats import WHOLE_SCAN_FORMAT
+from sfdi_dist.storage.record import RunRecord
+
+FOLDER = "whole-scans"
+
+
+def whole_scan_path(out: str, sample: str) -> str:
+    """Where an output folder keeps a sample's whole scan."""
+    return f"{out}/{FOLDER}/{sample}.npz"
+
+
+def write_whole_scan(path: str, scan: Scan, specimen: np.ndarray) -> str:
+    """Store a scan with its `specimen`, bool (y, x), and return a digest of what is stored."""
+    with np.errstate(over="ignore"):  # what overflows is no reflectance
+        cube = scan.cube.astype(np.float16)  # to 0.05%, which is far under a camera's noise
+    arrays = {
+        "format_version": np.array(WHOLE_SCAN_FORMAT),
+        "cube": cube,
+        "quality": scan.quality,
+        "lowest_frequency": np.array(scan.lowest_frequency),
+        "labels": np.zeros(specimen.shape, np.uint8) if scan.labels is None else scan.labels,
+        "specimen": specimen,
+    }
+    files.write_arrays(path, arrays)
+    digest = hashlib.sha256()
+    for array in arrays.values():
+        digest.update(np.ascontiguousarray(array).data)
+    return files.fingerprint(digest.hexdigest(), cube.shape)
+
+
+class WholeScan(NamedTuple):
+    """A stored scan, listed without being read."""
+
+    path: str
+    sample: str
+    patient: str  # the specimen's name, where the study gives no patient
+    fingerprint: str  # of what is stored
+    view: Literal["surface", "slice"]
+    pathology: Literal["positive", "negative"] | None
+    digests: tuple[str, ...]  # of the scan's content
+    new_labels: tuple[int, ...] = ()  # for each class's position the one to use in its place, where they are permuted
+
+    def read(self) -> Scan:
+        """The scan, whose `labels` and `tissue` are never None."""
+        if not files.exists(self.path):
+            raise SfdiError(f"{self.path} is missing. Run `sfdi ingest` again.")
+        arrays = files.read_arrays(self.path)
+        if arrays["format_version"] > WHOLE_SCAN_FORMAT:
+            raise SfdiError(f"{self.path} is from a newer release. Upgrade sfdi-dist to open it.")
+        labels = arrays["labels"]
+        if self.new_labels:
+            labels = np.array([0, *np.add(self.new_labels, 1)], np.uint8)[labels]
+        return Scan(
+            cube=arrays["cube"].astype(np.float32),
+            quality=arrays["quality"],
+            lowest_frequency=int(arrays["lowest_frequency"]),
+            labels=labels,
+            tissue=arrays["specimen"],
+        )
+
+
+def usable_labels(scan: Scan) -> np.ndarray:
+    """A stored scan's labels, uint8 (y, x), with 0 for glare and for what was not measured."""
+    assert scan.labels is not None
+    return np.where(scan.unusable(), 0, scan.labels)
+
+
+def whole_scans(record: RunRecord, out: str) -> list[WholeScan]:
+    """The whole scans in the output folder `out`. A run that format 1's release ingested has none."""
+    scans = []
+    for name, outcome in sorted(record.outcomes("ingest").items()):
+        summary = outcome.summary
+        if "whole_scan" in summary:
+            scan = WholeScan(
+                path=whole_scan_path(out, name),
+                sample=name,
+                patient=summary["patient"] or summary["specimen"],
+                fingerprint=summary["whole_scan"],
+                view=summary["view"],
+                pathology=summary["pathology"],
+                digests=tuple(summary["digests"]),
+            )
+            scans.append(scan)
+    return scans
