@@ -153,7 +153,12 @@ def shards_of(cohort: Cohort) -> Ingested:
     return ingested_study(study_of(cohort), folder_of(cohort) / "run")
 
 
-def trained(provenance: Provenance, groups: Sequence[Group], scans: Sequence[WholeScan], changes: Mapping[str, Any] | None = None) -> Any:
+def trained(
+    provenance: Provenance,
+    groups: Sequence[Group],
+    scans: Sequence[WholeScan],
+    changes: Mapping[str, Any] | None = None,
+) -> Any:
     """A model from the product's own training, in this process. Finished steps are kept."""
     from sfdi_dist.models.runtime import configure_tensorflow
     from sfdi_dist.training.trainer import Trainer

@@ -21,7 +21,7 @@ SFDI = [sys.executable, "-m", "sfdi_dist"]
 BRIEF = {
     "patches_per_class": 40,
     "autoencoder": {"steps": 500, "batch": 32, "maps": 16},
-    "segmenter": {"steps": 700, "batch": 4, "maps": 12},
+    "segmenter": {"steps": 2000, "batch": 6, "maps": 16},
     "texture": {"steps": 20, "batch": 8},
     "gan": {"steps": 20},
     "embedding": {"steps": 20},

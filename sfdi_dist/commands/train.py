@@ -87,7 +87,8 @@ def _written(out: str, card: ModelCard) -> list[str]:
 def _scores_line(card: ModelCard) -> str:
     scores = card.scores["validation"]
     patients = "simulated validation patients" if card.provenance.simulated else "validation patients"
-    line = f"train: on {card.validation_patients} {patients}, single patches have balanced error {scores['balanced_error']:.3f}"
+    line = f"train: on {card.validation_patients} {patients}, single patches have "
+    line += f"balanced error {scores['balanced_error']:.3f}"
     if scores["malignant_auc"] is not None:
         line += f", malignant AUC {scores['malignant_auc']:.3f}"
     return line

@@ -2,9 +2,8 @@
 
 import keras
 import numpy as np
-from keras import layers
+from keras import layers, ops
 
-from sfdi_dist.models import losses
 from sfdi_dist.models.blocks import perceptron
 from sfdi_dist.models.runtime import Tensor, weights_of
 from sfdi_dist.models.session import Batches, LossTerms, OptimizerStep, Session
@@ -49,7 +48,8 @@ def train_property_network(session: Session) -> None:
         trained["properties"] = network
 
         def loss(seed: Tensor, log_reflectance: Tensor, places: Tensor) -> LossTerms:
-            return {"properties": losses.squared_error(places, network(log_reflectance))}
+            # Where two media reflect alike, a squared error would pull the answer to lie between them.
+            return {"properties": ops.mean(ops.abs(places - network(log_reflectance)))}
 
         return [OptimizerStep([network], loss)]
 

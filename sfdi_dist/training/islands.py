@@ -1,4 +1,4 @@
-"""Pasting discs of a scan's own labelled tissue elsewhere in it, to try a model on islands smaller than any labelled."""
+"""Pasting discs of a scan's labelled tissue elsewhere in it, to try a model on islands smaller than any labelled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

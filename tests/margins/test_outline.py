@@ -70,7 +70,9 @@ def test_nans_at_the_rim_of_a_saved_cube_rule_out_clear(lab):
     )
     assert specimen[tissue].all() and scan.unknown()[tissue & (np.arange(120) > 90)].all()
     rule = MarginRule(threshold=0.5, margin_mm=2, smallest_region_mm2=1)
-    margins = measure_margins(np.zeros(tissue.shape), scan.unusable(), specimen, rule, pixel_size_mm=0.25, view="surface")
+    margins = measure_margins(
+        np.zeros(tissue.shape), scan.unusable(), specimen, rule, pixel_size_mm=0.25, view="surface"
+    )
     assert margins.status == "indeterminate"
 
 
