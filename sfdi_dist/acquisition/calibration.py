@@ -9,6 +9,8 @@ from sfdi_dist.acquisition import checks, order
 from sfdi_dist.acquisition.flat_light import find_flat_wavelengths, flat_light_level
 from sfdi_dist.acquisition.measurement import about, refuse_if_any
 from sfdi_dist.acquisition.noise import FrameNoise
+from sfdi_dist.acquisition.repairs.mended import Mended
+from sfdi_dist.acquisition.repairs.mending import mend_reference
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.demodulation import as_native, demodulate
 from sfdi_dist.optics.exposure import saturated
@@ -29,7 +31,7 @@ class Calibration:
     """A reference's frames, and all that follows from them alone."""
 
     source: str  # the file to name in messages
-    frames: np.ndarray  # counts (wavelength, frequency, phase, y, x)
+    mended: Mended
     rd: np.ndarray  # its known reflectance (wavelength, frequency)
     exposure: np.ndarray  # ms (wavelength, frequency)
     fringes: Fringes
@@ -38,6 +40,11 @@ class Calibration:
     quality: np.ndarray  # uint8 (wavelength, y, x): NO_REFERENCE where it is dark or saturated
     noise: FrameNoise
     warnings: list[str]
+
+    @property
+    def frames(self) -> np.ndarray:
+        """Its counts after any repairs, as (wavelength, frequency, phase, y, x)."""
+        return self.mended.frames
 
 
 def exposures(scan: Sample | Reference, setup: Setup) -> np.ndarray:
@@ -64,7 +71,7 @@ def _cached_calibration(setup_json: str, light_model: str, _files_fingerprint: s
 
 
 def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, light_model: str) -> Calibration:
-    """Check a reference's frames, and work out all that its samples need. Raise SfdiError if it cannot be used.
+    """Check and mend a reference's frames, and work out all that its samples need. Raise SfdiError if it is unusable.
 
     Parameters
     ----------
@@ -83,14 +90,19 @@ def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, 
     if clipped.any(axis=0).mean() > _MOST_SATURATION:
         raise SfdiError(f"{source}: most of the reference is saturated. Scan it again with a shorter exposure.")
 
+    refuse_if_any(about(source, order.reference_order_faults(frames, setup, reference)))
     fringes = Fringes.of(frames)
+    mended = mend_reference(frames, fringes, setup)
+    if mended.is_copy:
+        frames = mended.frames
+        fringes = Fringes.of(frames)
     flat = find_flat_wavelengths(frames, setup)
-    faults = (
-        order.reference_order_faults(frames, setup, reference)
-        or checks.missing_or_repeated_frames(frames, setup)
-        or checks.stripe_faults(frames, fringes, setup)
-        or checks.mislisted_frequencies(fringes, setup, span=min(frames.shape[-2:]), flat_light=bool(flat.any()))
-    )
+    if mended.striped.any():
+        faults = checks.mislisted_frequencies(
+            fringes, mended.left_out, setup, span=min(frames.shape[-2:]), flat_light=bool(flat.any())
+        )
+    else:
+        faults = [*mended.notes, "no channel with stripes is left. Scan the reference again."]
     refuse_if_any(about(source, faults))
 
     flat_level = flat_light_level(frames, flat, reference.dark or setup.dark, setup)
@@ -101,12 +113,12 @@ def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, 
         raise SfdiError(f"{source}: the reference shows no signal. Check the light source, and scan it again.")
     lit = signal > _UNLIT_BELOW * usual_signal
 
-    doubts = checks.saturation_doubts(clipped, lit_pixels=clipped[0].size)
-    doubts += checks.scale_doubts(fringes, setup, span=frames.shape[fringes.axis])
+    doubts = mended.notes + checks.saturation_doubts(clipped, lit_pixels=clipped[0].size)
+    doubts += checks.scale_doubts(fringes, mended.left_out, setup, span=frames.shape[fringes.axis])
     quality = (clipped | ~lit) * np.uint8(Quality.NO_REFERENCE)
     return Calibration(
         source=source,
-        frames=frames,
+        mended=mended,
         rd=reference_reflectance(setup, reference, light_model),
         exposure=exposures(reference, setup),
         fringes=fringes,

@@ -118,6 +118,8 @@ def _other_readings(stack: np.ndarray, declared: Order, our_axes: Order) -> Iter
 
 def _remedy(source: str, setup: Setup, declared: Order, order: Order, where: str) -> str:
     """A sentence with the whole line to paste."""
+    if setup.scanned:  # only some channels were read, so the order that fits them may not be the file's
+        return "Run `sfdi check` without `use`, to get the `axes` line that reads it."
     named = _in_file_names(source, setup)
     if order[: len(named)] != named:
         return "Correct the fields in its pattern of file names to match."

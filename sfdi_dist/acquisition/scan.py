@@ -135,8 +135,10 @@ def _noting_errors(problems: list[str]) -> Iterator[None]:
 def _check_light_level(measurement: Measurement, setup: Setup) -> tuple[list[str], list[str]]:
     """Sentences on a scan that is black or impossibly bright, and then sentences on one that is much saturated."""
     # Every other row and column is enough for a share.
-    flags = measurement.quality[:, ::2, ::2]
+    flags = measurement.quality[:, ::2, ::2] & ~np.uint8(Quality.SPOILT)  # the other channels still show the level
     planar = measurement.cube[:, setup.lowest_frequency, ::2, ::2]
+    if (measurement.quality[:, 0, 0] & np.uint8(Quality.SPOILT)).all() and np.isnan(planar).all():
+        return [], []  # every channel that could show it was left out
     brightness = np.fmax.reduce(np.where(flags != 0, 0, planar))
     clipped = (flags & np.uint8(Quality.SATURATED)) != 0
     lit_pixels = int(np.count_nonzero((brightness > _LIT_FROM) | clipped.any(axis=0)))
@@ -144,7 +146,7 @@ def _check_light_level(measurement: Measurement, setup: Setup) -> tuple[list[str
 
     faults = []
     if lit_pixels == 0 and not brightness.any():
-        faults.append("no pixel has any signal. Check the light source and the exposure, and scan again.")
+        faults.append("no pixel has any signal. Check that this is the right file, and the light and the exposure.")
     if glare_share > _MOST_GLARE:
         remedy = measurement.remedy_if_too_bright
         faults.append(f"reflectance is above one in {glare_share:.0%} of the lit pixels. {remedy}")

@@ -4,36 +4,67 @@ A pixel's phasor is the first harmonic of its counts over the phases. It is a co
 stripes' amplitude, and whose angle winds evenly across them. A few lines of each frame are enough to measure that.
 """
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+
+from sfdi_dist.kernels import f32, kernel
 
 ALONG_X = -1
 ALONG_Y = -2
 TINY = np.float32(1e-30)  # added to a divisor that is zero in a black frame
 _LINES = 16
 _FINEST_RESOLVED = 0.45  # cycles per pixel; finer stripes alias
+_NOTICEABLE_OFFSET = 0.15  # of the amplitude
+_PERIODS_THAT_CANCEL = 3  # along a line, so that its mean is the offset
+_CLEAR_FROM = 0.8  # coherence
 _COARSEST = 1e-4  # cycles per pixel
 _PITCH_SLACK = 0.15  # of the pitch
 
 
-def sample_lines(frames: np.ndarray, axis: int) -> np.ndarray:
-    """Evenly spread lines of `frames` (..., y, x) that run ALONG_X or ALONG_Y, as (..., line, pixel)."""
+def sample_lines(frames: np.ndarray, axis: int, aside: int = 0) -> np.ndarray:
+    """Evenly spread lines of `frames` (..., y, x) that run ALONG_X or ALONG_Y, as (..., line, pixel).
+
+    With `aside`, they are the lines that many pixels beside those.
+    """
     if axis == ALONG_Y:
         frames = frames.swapaxes(-1, -2)
-    places = (np.arange(_LINES) + 0.5) * frames.shape[-2] // _LINES
-    return frames[..., np.unique(places).astype(int), :]
+    return frames[..., _line_places(frames.shape[-2], aside), :]
+
+
+@lru_cache
+def _line_places(length: int, aside: int) -> np.ndarray:
+    places = np.unique((np.arange(_LINES) + 0.5) * length // _LINES).astype(int)
+    return np.clip(places + aside, 0, length - 1)
+
+
+@kernel
+def _first_harmonics(counts: np.ndarray, cosines: np.ndarray, sines: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out` (channel, pixel) with the phasors of `counts` (channel, phase, pixel), or 0 for NaN."""
+    for channel in range(counts.shape[0]):
+        phasors = out[channel]
+        phasors[:] = 0
+        first = counts[channel, 0]
+        for phase in range(1, counts.shape[1]):
+            frame = counts[channel, phase]
+            for pixel in range(phasors.size):
+                change = frame[pixel] - first[pixel]  # differences make flat light exactly zero
+                phasors[pixel] += complex(change * cosines[phase], -change * sines[phase])
+        for pixel in range(phasors.size):
+            if not np.isfinite(phasors[pixel].real):
+                phasors[pixel] = 0
 
 
 def phasors_of(lines: np.ndarray) -> np.ndarray:
     """Counts (..., phase, line, pixel) as phasors, complex64 (..., line, pixel). Unknown ones are zero."""
-    phases = lines.shape[-3]
-    weights = (2 / phases * np.exp(-2j * np.pi * np.arange(phases) / phases)).astype(np.complex64)
-    first = lines[..., 0, :, :].astype(np.float32)
-    phasors = np.zeros(first.shape, np.complex64)
-    for phase in range(1, phases):
-        phasors += weights[phase] * (lines[..., phase, :, :] - first)  # differences make flat light exactly zero
-    return np.nan_to_num(phasors, copy=False)
+    *channels, phases, height, width = lines.shape
+    angles = 2 * np.pi * np.arange(phases) / phases
+    counts = np.ascontiguousarray(lines, f32).reshape(math.prod(channels), phases, height * width)
+    phasors = np.empty((len(counts), height * width), np.complex64)
+    _first_harmonics(counts, f32(2 / phases * np.cos(angles)), f32(2 / phases * np.sin(angles)), phasors)
+    return phasors.reshape(*channels, height, width)
 
 
 def frames_of(phasors: np.ndarray, phases: int) -> np.ndarray:
@@ -53,6 +84,21 @@ def winding(phasors: np.ndarray) -> np.ndarray:
     return np.abs(turn) / (2 * np.pi)
 
 
+def wave_vector(frames: np.ndarray) -> np.ndarray:
+    """The radians that the stripes in `frames` (phase, y, x) advance for a pixel down and a pixel right, as (2,)."""
+    return np.array([np.angle(_steps(phasors_of(sample_lines(frames, axis))).sum()) for axis in (ALONG_Y, ALONG_X)])
+
+
+def _winding_despite_offset(phasors: np.ndarray) -> np.ndarray:
+    """As `winding`. Stray light in one frame adds a constant to a flat reference's phasors, which is taken off."""
+    offset = phasors.mean(axis=-1, keepdims=True)
+    varying = phasors - offset
+    cycles = winding(varying)
+    is_offset = np.abs(offset).mean(axis=(-2, -1)) > _NOTICEABLE_OFFSET * np.abs(varying).mean(axis=(-2, -1))
+    is_stripes = (cycles * phasors.shape[-1] > _PERIODS_THAT_CANCEL) & (coherence(varying) > _CLEAR_FROM)
+    return np.where(is_offset & is_stripes, cycles, winding(phasors))
+
+
 def coherence(phasors: np.ndarray) -> np.ndarray:
     """Near 1 where `phasors` (..., line, pixel) show clear stripes, and near 0 for noise, as (...)."""
     steps = _steps(phasors)
@@ -60,8 +106,8 @@ def coherence(phasors: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Stripes:
-    """Those of one channel."""
+class Carrier:
+    """The direction and pitch of one channel's stripes."""
 
     axis: int  # ALONG_X or ALONG_Y, whichever crosses them more steeply
     cycles: float  # per pixel along that axis
@@ -82,16 +128,16 @@ class Fringes:
     @classmethod
     def of(cls, frames: np.ndarray) -> "Fringes":
         """Measure them in counts (wavelength, frequency, phase, y, x)."""
-        along_y = winding(phasors_of(sample_lines(frames, ALONG_Y)))
-        along_x = winding(phasors_of(sample_lines(frames, ALONG_X)))
+        along_y = _winding_despite_offset(phasors_of(sample_lines(frames, ALONG_Y)))
+        along_x = _winding_despite_offset(phasors_of(sample_lines(frames, ALONG_X)))
         pitch = np.hypot(along_y, along_x)
         if along_x.sum() >= along_y.sum():
             return cls(ALONG_X, along_x, pitch)
         return cls(ALONG_Y, along_y, pitch)
 
-    def stripes(self, wavelength: int, frequency: int) -> Stripes:
-        """Those of one channel, given by its positions."""
-        return Stripes(self.axis, float(self.cycles[wavelength, frequency]))
+    def carrier(self, wavelength: int, frequency: int) -> Carrier:
+        """That of one channel, given by its positions."""
+        return Carrier(self.axis, float(self.cycles[wavelength, frequency]))
 
 
 def pitch_follows_frequency(pitch: np.ndarray, fx: np.ndarray, span: int) -> bool:

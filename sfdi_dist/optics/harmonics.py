@@ -12,7 +12,7 @@ Each pixel is then solved for its own A and θ, so nothing is blurred.
 import numpy as np
 
 from sfdi_dist.kernels import f32, in_parallel, kernel
-from sfdi_dist.optics.fringes import ALONG_X, ALONG_Y, TINY, Stripes, frames_of, phasors_of
+from sfdi_dist.optics.fringes import ALONG_X, ALONG_Y, TINY, Carrier, frames_of, phasors_of
 from sfdi_dist.optics.wobble import Triples, bend_of, brightness_weights, robust_weights, second_difference
 
 _NEWTON_STEPS = 4
@@ -52,15 +52,15 @@ def _pure_phasors(phasors: np.ndarray, shares: np.ndarray, phases: int) -> np.nd
     return pure.reshape(phasors.shape)
 
 
-def without_ripple(frames: np.ndarray, stripes: Stripes) -> tuple[np.ndarray, float]:
+def without_ripple(frames: np.ndarray, carrier: Carrier) -> tuple[np.ndarray, float]:
     """Take a nonlinear projector's ripple out of one channel.
 
     Parameters
     ----------
     frames
         Counts as (phase, y, x), at evenly spaced phases.
-    stripes
-        Those that a flat reference shows. The specimen may bend them.
+    carrier
+        The stripes that a flat reference shows. The specimen may bend them.
 
     Returns
     -------
@@ -69,21 +69,21 @@ def without_ripple(frames: np.ndarray, stripes: Stripes) -> tuple[np.ndarray, fl
     from skimage.transform import resize  # a good scan does not pay for this import
 
     phases = len(frames)
-    coarse_shares, usual_share = _fit_shares(frames, stripes)
+    coarse_shares, usual_share = _fit_shares(frames, carrier)
     shares = resize(coarse_shares, frames.shape[-2:], order=1, mode="edge")
     phasors = phasors_of(frames)
     change = _pure_phasors(phasors, shares, phases) - phasors
     return frames + frames_of(change, phases), abs(usual_share)
 
 
-def _fit_shares(frames: np.ndarray, stripes: Stripes) -> tuple[np.ndarray, float]:
+def _fit_shares(frames: np.ndarray, carrier: Carrier) -> tuple[np.ndarray, float]:
     """ε on a coarse grid over the frame, and the one ε that fits the whole frame best. Both by Gauss–Newton steps."""
     from scipy.ndimage import gaussian_filter
 
     phases = len(frames)
-    window = max(_SMALLEST_WINDOW, stripes.pixels_in(_WINDOW_PERIODS))
+    window = max(_SMALLEST_WINDOW, carrier.pixels_in(_WINDOW_PERIODS))
     spacing = max(1, round(window / _TRIPLES_PER_WINDOW))
-    lag = stripes.pixels_in(1 / (2 * phases))  # half a ripple
+    lag = carrier.pixels_in(1 / (2 * phases))  # half a ripple
     # A curved specimen turns the stripes, so triples run both ways.
     both_ways = [Triples.spread_over(frames.shape[-2:], axis, lag, spacing) for axis in (ALONG_Y, ALONG_X)]
     sampled = [triples.phasors_and_levels(frames) for triples in both_ways]

@@ -5,12 +5,18 @@ then average to zero. Each fault spoils one power: an offset in one frame the fi
 second, and a nonlinear projector the N-th, for N phases.
 """
 
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from sfdi_dist.optics.fringes import TINY, Fringes, phasors_of, sample_lines
+from sfdi_dist.optics.wobble import Bends
 
+_NOTICEABLE_RIPPLE = 0.025  # of the amplitude
+_NOTICEABLE_MOTION = 0.02  # pixels
+_STEEPEST_SLOPE = 0.3  # of the amplitude, per pixel; an edge counts for no more
+_STANDS_OUT_FROM = 0.7  # of the worst score
 _TOLERATED_RIPPLE = 0.06  # of the amplitude
 _TOLERATED_TURN = _TOLERATED_RIPPLE / 2  # the mean unit phasor that such a ripple leaves, for each power
 _CHANCE_DEVIATIONS = 4
@@ -22,7 +28,7 @@ _JITTER_DEVIATIONS = 2.5
 
 
 class Ripple(IntEnum):
-    """The kinds of ripple, as they lie along the last axis of `ripple_scores`."""
+    """The kinds of ripple, as they lie along the last axis of `Ripples`."""
 
     OFFSET = 0
     UNEVEN_STEPS = 1
@@ -30,36 +36,87 @@ class Ripple(IntEnum):
     JITTER = 3
 
 
-def ripple_scores(frames: np.ndarray, fringes: Fringes, fx: np.ndarray) -> np.ndarray:
-    """Score each channel of a scan for each kind of ripple.
+@dataclass(frozen=True)
+class Ripples:
+    """What a scan shows of each kind of ripple, as (wavelength, frequency, Ripple). fx = 0 shows none."""
 
-    Parameters
-    ----------
-    frames
-        Counts as (wavelength, frequency, phase, y, x).
-    fringes
-        The stripes on the reference.
-    fx
-        The frequencies in mm⁻¹.
+    scores: np.ndarray  # good scans stay under 1, and a fault of any size that spoils a channel goes over it
+    sizes: np.ndarray  # shares of the amplitude that are beyond chance; they find a small fault, but not a large one
+    motion: np.ndarray  # (wavelength, frequency): about how many pixels one frame's texture moved, beyond chance
 
-    Returns
-    -------
-    (wavelength, frequency, Ripple). Good scans stay under 1, and fx = 0 scores 0.
-    """
-    lines = sample_lines(frames, fringes.axis)
-    phasors = phasors_of(lines)
-    units = phasors * (1 / (np.abs(phasors) + TINY))
-    weights = _pixel_weights(lines)
-    phases = frames.shape[2]
+    @classmethod
+    def of(cls, frames: np.ndarray, fringes: Fringes, fx: np.ndarray) -> "Ripples":
+        """Measure them.
 
-    scores = np.zeros((*frames.shape[:2], len(Ripple)))
-    scores[..., Ripple.OFFSET] = _power_score(units, 1, weights, fringes.cycles)
-    scores[..., Ripple.UNEVEN_STEPS] = _power_score(units, 2, weights, fringes.cycles)
-    scores[..., Ripple.NONLINEARITY] = _power_score(units, phases, weights, fringes.cycles)
-    for frequency, cycles in enumerate(np.median(fringes.cycles, axis=0)):
-        scores[:, frequency, Ripple.JITTER] = _jitter_score(units[:, frequency], weights, cycles)
-    scores[:, fx == 0] = 0
-    return scores
+        Parameters
+        ----------
+        frames
+            Counts as (wavelength, frequency, phase, y, x).
+        fringes
+            The stripes on the reference.
+        fx
+            The frequencies in mm⁻¹.
+        """
+        lines = sample_lines(frames, fringes.axis)
+        phases = frames.shape[2]
+        ripple_of_power = {1: Ripple.OFFSET, 2: Ripple.UNEVEN_STEPS, phases: Ripple.NONLINEARITY}
+        all_weights = _pixel_weights(lines)
+        all_slopes = _level_slopes(frames[:, 0], fringes.axis)
+        scores = np.zeros((*frames.shape[:2], len(Ripple)))
+        sizes = np.zeros_like(scores)
+        motion = np.zeros(frames.shape[:2])
+        for frequency in np.flatnonzero(fx > 0):
+            for wavelength, (weights, slopes) in enumerate(zip(all_weights, all_slopes, strict=True)):
+                channel = (wavelength, frequency)
+                carrier = fringes.carrier(*channel)
+                phasors = phasors_of(lines[channel])
+                per_amplitude = 1 / (np.abs(phasors) + TINY)
+                units = phasors * per_amplitude
+
+                bends = Bends.of(units, weights, carrier, carrier.pixels_in(1 / (2 * phases)))
+                raised = units
+                for power in range(1, phases + 1):
+                    if power in ripple_of_power:
+                        index = (*channel, ripple_of_power[power])
+                        scores[index] = _power_score(raised, power, weights, carrier.cycles)
+                        sizes[index] = bends.certain_ripple(raised, power)
+                    raised = raised * units  # far quicker than complex `**`
+                scores[*channel, Ripple.JITTER] = _jitter_score(units, weights, carrier.cycles)
+                relative_slopes = np.clip(slopes * per_amplitude, -_STEEPEST_SLOPE, _STEEPEST_SLOPE)
+                motion[channel] = max(bends.certain_motion(units, one_way) for one_way in relative_slopes)
+        return cls(scores, sizes, motion)
+
+    @property
+    def moved(self) -> np.ndarray:
+        """bool (wavelength, frequency): where it is worth looking for a shift, though no stripes may show."""
+        return self.motion > _NOTICEABLE_MOTION
+
+    @property
+    def suspected(self) -> np.ndarray:
+        """Where a repair is worth trying."""
+        return (self.scores > 1) | (self.sizes > _NOTICEABLE_RIPPLE)
+
+    @property
+    def spoilt(self) -> np.ndarray:
+        """Where a channel cannot be used as it is."""
+        return (self.scores > 1) | (self.sizes > _TOLERATED_RIPPLE)
+
+    def cause(self, channel: tuple[int, int]) -> Ripple:
+        """What spoils a channel. A large fault raises the later scores too, so it is the first that stands out."""
+        severity = np.maximum(self.scores[channel], self.sizes[channel] / _TOLERATED_RIPPLE)
+        limit = max(1, _STANDS_OUT_FROM * severity[: Ripple.JITTER].max())
+        return Ripple(int(np.argmax(severity > limit)))
+
+
+def _level_slopes(frames: np.ndarray, axis: int) -> np.ndarray:
+    """The slopes of the mean of `frames` (wavelength, phase, y, x), as (wavelength, across or along, line, pixel)."""
+    before, after = (sample_lines(frames, axis, aside).mean(axis=1, dtype=np.float32) for aside in (-1, 1))
+    slopes = np.zeros((len(frames), 2, *before.shape[1:]), np.float32)
+    slopes[:, 0] = (after - before) / 2
+    between = (after + before) / 2
+    slopes[:, 1, :, 1:-1] = (between[..., 2:] - between[..., :-2]) / 2
+    slopes[~np.isfinite(slopes)] = 0
+    return slopes
 
 
 def _pixel_weights(lines: np.ndarray) -> np.ndarray:
@@ -69,51 +126,44 @@ def _pixel_weights(lines: np.ndarray) -> np.ndarray:
     # The taper keeps the part of a period at either end of a line from counting.
     taper = np.hanning(lines.shape[-1] + 2)[1:-1].astype(np.float32)
     weights = np.clip(level / (bright + TINY), 0, 1) ** 2 * taper
-    return weights / (weights.sum(axis=(1, 2), keepdims=True) + TINY)
+    return np.ascontiguousarray(weights / (weights.sum(axis=(1, 2), keepdims=True) + TINY))
 
 
-def _power_score(units: np.ndarray, power: int, weights: np.ndarray, cycles: np.ndarray) -> np.ndarray:
-    """The mean of a power of the unit phasors, over the most that a good scan gives, as (wavelength, frequency)."""
-    raised = units
-    for _ in range(power - 1):  # far quicker than complex `**`
-        raised = raised * units
-    found = np.abs((raised * weights[:, None]).sum(axis=(2, 3)))
-    by_chance = _CHANCE_DEVIATIONS * np.sqrt((weights**2).sum(axis=(1, 2)))
-    allowed = power * _TOLERATED_TURN + _LEAK_MARGIN * _leak(weights, power * cycles) + by_chance[:, None]
-    return found / allowed
+def _power_score(raised: np.ndarray, power: int, weights: np.ndarray, cycles: float) -> float:
+    """The mean of unit phasors (line, pixel) that are `raised` to a power, over the most that a good scan gives."""
+    found = abs((raised * weights).sum())
+    allowed = power * _TOLERATED_TURN
+    if found > allowed:  # under it, the rest cannot matter
+        allowed += _LEAK_MARGIN * _leak(weights, power * cycles) + _CHANCE_DEVIATIONS * np.linalg.norm(weights)
+    return float(found / allowed)
 
 
-def _leak(weights: np.ndarray, cycles: np.ndarray) -> np.ndarray:
-    """The mean that perfect stripes of about `cycles` (wavelength, frequency) would leave under uneven weights."""
-    radians_per_pixel = (2 * np.pi * cycles[..., None] * _NEARBY_PITCHES).astype(np.float32)
-    pixels = np.arange(weights.shape[-1], dtype=np.float32)
-    angles = radians_per_pixel[..., None] * pixels  # (wavelength, frequency, pitch, pixel)
-    profile = weights.sum(axis=1)[:, None, :, None]  # (wavelength, 1, pixel, 1)
-    means = np.hypot(np.cos(angles) @ profile, np.sin(angles) @ profile)
-    return means.max(axis=(2, 3))
+def _leak(weights: np.ndarray, cycles: float) -> float:
+    """The mean that perfect stripes of about `cycles` per pixel would leave under uneven weights (line, pixel)."""
+    angles = 2 * np.pi * cycles * np.outer(_NEARBY_PITCHES, np.arange(weights.shape[-1]))
+    return float(np.abs(np.exp(1j * angles) @ weights.sum(axis=0)).max())
 
 
-def _jitter_score(units: np.ndarray, weights: np.ndarray, cycles: float) -> np.ndarray:
-    """Score each wavelength of one frequency's unit phasors (wavelength, line, pixel) for motion.
+def _jitter_score(units: np.ndarray, weights: np.ndarray, cycles: float) -> float:
+    """Score a channel's unit phasors (line, pixel) for motion.
 
     Texture that moved in one frame shakes the phasor's angle hardest twice in each period. Noise shakes it evenly.
     """
     if cycles * units.shape[-1] < _FEWEST_PERIODS:
-        return np.zeros(len(units))
+        return 0.0
     lag = max(1, round(0.5 / cycles))  # half a period on, the same error turns the angle the other way
-    ahead = units[..., lag:]
-    behind = units[..., :-lag]
-    pair_weights = np.minimum(weights[..., lag:], weights[..., :-lag])
+    ahead = units[:, lag:]
+    behind = units[:, :-lag]
+    pair_weights = np.minimum(weights[:, lag:], weights[:, :-lag])
 
     turns = ahead * behind.conj()
-    usual_turn = np.angle((turns * pair_weights).sum(axis=(1, 2), keepdims=True))
+    usual_turn = np.angle((turns * pair_weights).sum())
     shaking = np.abs((turns * np.exp(-1j * usual_turn)).imag)
     # Without a cap, the few pixels at edges and glare would be all that counts.
-    cap = 2 * (shaking * pair_weights).sum(axis=(1, 2), keepdims=True)
+    cap = 2 * (shaking * pair_weights).sum()
     energy = np.minimum(shaking, cap) ** 2
 
     # `ahead * behind` winds twice in each period. Summing over lines first counts an edge along the stripes once.
-    by_place = (energy * pair_weights * ahead * behind).sum(axis=1)
-    found = np.abs(by_place.sum(axis=-1))
-    by_chance = _JITTER_DEVIATIONS * (np.linalg.norm(by_place, axis=-1) + TINY)
-    return found / np.maximum(by_chance, _TOLERATED_TURN**2)
+    by_place = (energy * pair_weights * ahead * behind).sum(axis=0)
+    by_chance = _JITTER_DEVIATIONS * np.linalg.norm(by_place)
+    return float(abs(by_place.sum()) / max(by_chance, _TOLERATED_TURN**2))

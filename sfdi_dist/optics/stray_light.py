@@ -6,7 +6,7 @@ pixel's phasor a multiple of that level. The multiple is found that makes the st
 
 import numpy as np
 
-from sfdi_dist.optics.fringes import TINY, Stripes, frames_of, phasors_of
+from sfdi_dist.optics.fringes import TINY, Carrier, frames_of, phasors_of
 from sfdi_dist.optics.wobble import Triples, bend_of, brightness_weights, robust_weights, second_difference
 
 _STEPS = 5
@@ -14,15 +14,17 @@ _WEAKEST_PHASOR = 0.2  # of the median; the angle of a weaker one is mostly nois
 _DAMPING = 1e-4  # of the mean diagonal; holds a shape that the frames say nothing about, as on an even phantom
 
 
-def without_stray_light(frames: np.ndarray, stripes: Stripes) -> tuple[np.ndarray, np.ndarray]:
+def without_stray_light(frames: np.ndarray, carrier: Carrier, *, moved: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Bring one channel's frames to the light that most of them had.
 
     Parameters
     ----------
     frames
         Counts as (phase, y, x), at evenly spaced phases.
-    stripes
-        Those that a flat reference shows. The frame must hold one and a half periods or more.
+    carrier
+        The stripes that a flat reference shows. The frame must hold one and a half periods or more.
+    moved
+        Whether frames were moved back. What remains of a shift, a multiple of the level's slope, is then taken out too.
 
     Returns
     -------
@@ -31,11 +33,13 @@ def without_stray_light(frames: np.ndarray, stripes: Stripes) -> tuple[np.ndarra
     phases = len(frames)
     level = frames.mean(axis=0, dtype=np.float32)
     shapes = _shapes_of_light(np.nan_to_num(level))
-    triples = Triples.across(stripes, level.shape)
+    if moved:
+        shapes = np.concatenate([shapes, np.gradient(shapes[0])])
+    triples = Triples.across(carrier, level.shape)
     phasors, levels = triples.phasors_and_levels(frames)
 
     # The stripes all but cancel over a frame, so its total gives a first guess, however strong the stray light is.
-    totals = _tapered_totals(frames)
+    totals = tapered_totals(frames)
     amounts = np.zeros((phases, len(shapes)), np.float32)
     amounts[:, 0] = totals / (totals.mean() + TINY)
     first_guess = phasors_of(amounts[:, None])[0]
@@ -56,7 +60,7 @@ def _shapes_of_light(level: np.ndarray) -> np.ndarray:
     return np.stack([level, np.full_like(level, level.mean()), level * y, level * x])
 
 
-def _tapered_totals(frames: np.ndarray) -> np.ndarray:
+def tapered_totals(frames: np.ndarray) -> np.ndarray:
     """Each frame's sum (phase,), tapered so that the part of a period at its edges does not count."""
     taper_y, taper_x = (np.hanning(length + 2)[1:-1].astype(np.float32) for length in frames.shape[-2:])
     return np.nan_to_num(frames) @ taper_x @ taper_y

@@ -5,12 +5,13 @@ a curved surface. A fault in the frames makes the angle wobble about that line, 
 angle's second difference, here called its bend, measures a fault whatever the tissue looks like.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from sfdi_dist.kernels import kernel
-from sfdi_dist.optics.fringes import TINY, Stripes, phasors_of
+from sfdi_dist.kernels import f32, kernel
+from sfdi_dist.optics.fringes import TINY, Carrier, phasors_of
 
 BEHIND, CENTRE, AHEAD = range(3)  # the points of a triple
 _TRIPLES_EACH_WAY = 96
@@ -38,16 +39,14 @@ class Triples:
         # Each lies at another place in its square, or the grid could meet the stripes at one angle only.
         centres = [grid_y * spacing + grid_x % spacing, grid_x * spacing + grid_y % spacing]
         lag = min(lag, (shape[axis] - 1) // 2)
-        points = [
-            np.stack([np.minimum(centre, length - 1)] * 3) for centre, length in zip(centres, shape, strict=True)
-        ]
+        points = [np.stack([np.minimum(centre, length - 1)] * 3) for centre, length in zip(centres, shape, strict=True)]
         points[axis] = points[axis].clip(lag, shape[axis] - 1 - lag) + np.array([-lag, 0, lag])[:, None, None]
         return cls(*points)
 
     @classmethod
-    def across(cls, stripes: Stripes, shape: tuple[int, ...]) -> "Triples":
+    def across(cls, carrier: Carrier, shape: tuple[int, ...]) -> "Triples":
         """Triples a quarter of a period apart, which respond to a wobble of one, two or three times a period."""
-        return cls.spread_over(shape, stripes.axis, stripes.pixels_in(1 / 4))
+        return cls.spread_over(shape, carrier.axis, carrier.pixels_in(1 / 4))
 
     def of(self, images: np.ndarray) -> np.ndarray:
         """The values of `images` (..., y, x) at the triples, as (..., 3, grid y, grid x)."""
@@ -83,60 +82,74 @@ def robust_weights(bends: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return weights / (1 + (bends / (_OUTLIER_FROM * usual + np.float32(1e-6))) ** 2)
 
 
-def roughness(frames: np.ndarray, stripes: Stripes) -> float:
+def roughness(frames: np.ndarray, carrier: Carrier) -> float:
     """The mean size of the bends in one channel's `frames` (phase, y, x), in radians. A true repair lowers it."""
-    phasors, levels = Triples.across(stripes, frames.shape[-2:]).phasors_and_levels(frames)
+    phasors, levels = Triples.across(carrier, frames.shape[-2:]).phasors_and_levels(frames)
     weights = brightness_weights(levels)
     return float((weights * np.abs(bend_of(phasors))).sum() / (weights.sum() + TINY))
 
 
 @kernel
-def _sum_bends(units: np.ndarray, weights: np.ndarray, lag: int, power: int, sums: np.ndarray) -> float:
-    """Add to `sums` (part of a line,) each bend times the `power` of its unit phasor. Returns the total weight."""
-    lines, pixels = units.shape
-    total_weight = 0.0
-    for pixel in range(lag, pixels - lag):
-        at_this_place = np.complex64(0)
-        for line in range(lines):
-            centre = units[line, pixel]
-            weight = min(weights[line, pixel - lag], weights[line, pixel], weights[line, pixel + lag])
-            bend = (units[line, pixel - lag] * units[line, pixel + lag] * (centre * centre).conjugate()).imag
-            raised = centre
-            for _ in range(power - 1):
-                raised *= centre
-            at_this_place += weight * bend * raised
+def _bends_on_lines(units: np.ndarray, weights: np.ndarray, lag: int, out: np.ndarray) -> float:
+    """Fill `out` (line, pixel) with the sine of each bend times its weight. Returns the total weight."""
+    total_weight = f32(0)
+    for line in range(len(units)):
+        on_line = units[line]
+        its_weights = weights[line]
+        bends = out[line]
+        for behind in range(on_line.size - 2 * lag):
+            centre = behind + lag
+            ahead = centre + lag
+            weight = min(its_weights[behind], its_weights[centre], its_weights[ahead])
+            turn = on_line[behind] * on_line[ahead] * (on_line[centre] * on_line[centre]).conjugate()
+            bends[centre] = weight * turn.imag
             total_weight += weight
-        sums[pixel // lag] += at_this_place
     return total_weight
 
 
-def certain_ripple(units: np.ndarray, weights: np.ndarray, stripes: Stripes, per_period: int) -> float:
-    """The size of a ripple that comes `per_period` times in each period, less what chance could give.
+@dataclass(frozen=True)
+class Bends:
+    """The bends in one channel, along lines that cross its stripes."""
 
-    Parameters
-    ----------
-    units
-        One channel's unit phasors, complex64 (line, pixel), on lines that cross the stripes.
-    weights
-        float32 (line, pixel).
-    stripes
-        Those that the reference shows.
-    per_period
-        1 for an offset in one frame, 2 for uneven steps, and the number of phases for a nonlinear projector.
+    weighted: np.ndarray  # float32 (line, pixel): each times its weight, and the weights sum to 1
+    lag: int  # pixels between the points of a triple
+    carrier: Carrier
 
-    Returns
-    -------
-    A share of the amplitude. It is 0 where the stripes are too coarse or too fine to tell.
-    """
-    pixels = units.shape[-1]
-    if stripes.cycles * pixels < _FEWEST_PERIODS:
-        return 0.0
-    lag = stripes.pixels_in(1 / (2 * max(2, per_period)))
-    response = 2 - 2 * np.cos(2 * np.pi * per_period * stripes.cycles * lag)
-    if response < _WEAKEST_RESPONSE:
-        return 0.0
-    sums = np.zeros(pixels // lag + 1, complex)
-    total_weight = _sum_bends(units, weights, lag, per_period, sums)
-    # The parts of a true ripple agree, so only their scatter counts as chance.
-    chance = _CHANCE_DEVIATIONS * np.linalg.norm(sums - sums.mean())
-    return float(max(0, abs(sums.sum()) - chance) * 2 / (response * total_weight + TINY))
+    @classmethod
+    def of(cls, units: np.ndarray, weights: np.ndarray, carrier: Carrier, lag: int) -> "Bends":
+        """From complex64 unit phasors and float32 weights, both (line, pixel)."""
+        weighted = np.zeros(units.shape, f32)
+        total_weight = _bends_on_lines(units, weights, lag, weighted)
+        weighted *= f32(1 / (total_weight + TINY))
+        return cls(weighted, lag, carrier)
+
+    def certain_ripple(self, raised: np.ndarray, per_period: int) -> float:
+        """The size of a ripple that comes `per_period` times in each period, less what chance could give.
+
+        `raised` (line, pixel) is the unit phasors to that power. The size is a share of the amplitude, and is 0 where
+        the stripes are too coarse or too fine to tell.
+        """
+        pixels = raised.shape[-1]
+        response = 2 - 2 * math.cos(2 * math.pi * per_period * self.carrier.cycles * self.lag)
+        if self.carrier.cycles * pixels < _FEWEST_PERIODS or response < _WEAKEST_RESPONSE:
+            return 0.0
+        by_place = (self.weighted * raised).sum(axis=0)  # an edge along the stripes counts once
+        parts = np.add.reduceat(by_place, np.arange(0, pixels, self.lag))
+        return _beyond_chance(parts) * 2 / response
+
+    def certain_motion(self, units: np.ndarray, relative_slopes: np.ndarray) -> float:
+        """About how many pixels the texture moved in one frame, less what chance could give.
+
+        A small shift adds to that frame a multiple of the texture's slope, which bends the angle as an offset would.
+        `relative_slopes` (line, pixel) are the mean level's slope in some direction, over the stripes' amplitude.
+        """
+        parts = (self.weighted * relative_slopes * units).ravel()
+        mean_square = float((relative_slopes**2).mean())
+        return _beyond_chance(parts) / (mean_square + float(TINY))
+
+
+def _beyond_chance(parts: np.ndarray) -> float:
+    """The size of the sum of complex `parts`, less what their scatter could give. The parts of a true effect agree."""
+    total = abs(parts.sum())
+    scatter = np.vdot(parts, parts).real - total**2 / parts.size
+    return float(max(0, total - _CHANCE_DEVIATIONS * math.sqrt(max(0, scatter))))

@@ -29,10 +29,7 @@ def found(folder, **cohort):
         ("missing", "some are missing"),
         ("extra", "some are extra"),
         ("truncated", "truncated"),
-        ("repeated", "repeated frame"),
         ("size", "has frames of size"),
-        ("room-light", "room light"),
-        ("motion", "motion"),
         ("saturation", "saturated"),
         ("exposure", "above one"),
     ],
@@ -42,12 +39,23 @@ def test_each_bad_scan_is_named_with_its_cause(tmp_path, instrument, fault, caus
     assert "scans/sim0-001.tif" in problem and cause in problem
 
 
+def test_the_instruments_order_shows_in_the_phantom(tmp_path):
+    (problem,) = found(tmp_path, patients=2, fault="order")
+    assert "phantom.tif" in problem and "run frequency, wavelength, phase" in problem
+
+
+@pytest.mark.parametrize("instrument", INSTRUMENTS[:2])
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("order", "run frequency, wavelength, phase"), ("nonlinear", "nonlinear projector")]
+    ("fault", "done"),
+    [
+        ("repeated", "is a repeated frame"),
+        ("room-light", "where room light"),
+        ("motion", "corrected motion of up to 3"),
+    ],
 )
-def test_the_instruments_faults_show_in_the_phantom(tmp_path, fault, cause):
-    (problem,) = found(tmp_path, patients=2, fault=fault)
-    assert "phantom.tif" in problem and cause in problem
+def test_each_repair_is_reported(tmp_path, instrument, fault, done):
+    (problem,) = found(tmp_path, patients=2, fault=fault, instrument=instrument)
+    assert "scans/sim0-001.tif" in problem and done in problem
 
 
 @pytest.mark.parametrize(
@@ -76,15 +84,6 @@ def test_frequencies_listed_out_of_order(lab):
 def test_a_sample_in_another_order_than_its_reference(lab):
     lab.save("scan.tif", lab.frames[:, [0, 3, 2, 1]])
     with pytest.raises(SfdiError, match=r"scan\.tif.*another order"):
-        lab.scan()
-
-
-@pytest.mark.parametrize("phase", [0, 1])
-def test_room_light_that_changed_at_zero_frequency(lab, phase):
-    frames = lab.frames.astype("f4")
-    frames[1, 0, phase] += 0.3 * frames[1, 0].mean(axis=0)
-    lab.save("scan.tif", frames)
-    with pytest.raises(SfdiError, match="700 nm and 0 mm⁻¹, room light"):
         lab.scan()
 
 

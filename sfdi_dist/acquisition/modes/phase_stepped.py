@@ -5,9 +5,11 @@ import numpy as np
 from sfdi_dist.acquisition import checks, order
 from sfdi_dist.acquisition.calibration import Calibration, exposures, read_calibration
 from sfdi_dist.acquisition.digests import content_digests
-from sfdi_dist.acquisition.flat_light import flat_light_level, room_light_faults
+from sfdi_dist.acquisition.flat_light import flat_light_level
 from sfdi_dist.acquisition.measurement import Measurement, about, refuse_if_any
 from sfdi_dist.acquisition.noise import FrameNoise, variance_of_ratio
+from sfdi_dist.acquisition.repairs.mended import Mended
+from sfdi_dist.acquisition.repairs.mending import mend_sample
 from sfdi_dist.acquisition.stripes import stepped_stripes
 from sfdi_dist.errors import SfdiError, TooLargeError
 from sfdi_dist.optics.demodulation import as_native, calibrate
@@ -43,7 +45,7 @@ def acquire(setup: Setup, sample: Sample, light_model: str) -> Measurement:
 
 
 def measure_frames(frames: np.ndarray, calibration: Calibration, setup: Setup, sample: Sample) -> Measurement:
-    """Check and calibrate frames that are already in memory.
+    """Check, mend and calibrate frames that are already in memory.
 
     Parameters
     ----------
@@ -65,34 +67,50 @@ def measure_frames(frames: np.ndarray, calibration: Calibration, setup: Setup, s
         )
     exposure_ratio = exposures(sample, setup) / calibration.exposure
     clipped = saturated(frames, setup.saturation)
-    faults = _faults(frames, clipped, calibration, exposure_ratio, setup, sample)
+    digests = content_digests(frames)
+    faults = order.sample_order_faults(frames, calibration.fringes, setup, sample)
+    faults = faults or checks.misplaced_frequencies(frames, calibration.fringes, setup)
+    if faults:  # frames that are out of order would look spoilt, and need no mending
+        mended = Mended.of(frames, setup)
+        reference = calibration.mended
+    else:
+        mended, reference = mend_sample(frames, calibration.mended, calibration.fringes, exposure_ratio, clipped)
+    if mended.left_out.all():
+        faults = [*mended.notes, "no channel is left. Check that these are the frames of one scan, in order."]
+    frames = mended.frames
 
     flat = calibration.flat_wavelengths
     flat_level = flat_light_level(frames, flat, sample.dark or setup.dark, setup)
-    cube = _reflectance(frames, flat_level, calibration, exposure_ratio, setup)
+    cube = _reflectance(frames, reference.frames, flat_level, calibration, exposure_ratio, setup)
     quality = calibration.quality | (clipped * np.uint8(Quality.SATURATED))
     flagged = np.flatnonzero(quality != 0)  # far quicker than np.nonzero in three dimensions
     wavelength, row, column = np.unravel_index(flagged, quality.shape)
     cube[wavelength, :, row, column] = np.nan
     noise = FrameNoise.of(frames, quality, setup.frequencies_per_mm, flat, flat_level)
+    mended.mark(cube, quality)
     return Measurement(
         source=source,
         cube=cube,
         quality=quality,
-        digests=content_digests(frames),
+        digests=digests,
         remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
         problems=about(source, faults),
-        warnings=calibration.warnings,
-        stripes=stepped_stripes(frames, calibration.frames, calibration.fringes.pitch),
+        stripes=stepped_stripes(frames, reference.frames, calibration.fringes.pitch),
+        warnings=calibration.warnings + about(source, mended.notes),
         relative_variance=variance_of_ratio(noise.relative_variance, calibration.noise.relative_variance),
     )
 
 
 def _reflectance(
-    frames: np.ndarray, flat_level: np.ndarray, calibration: Calibration, exposure_ratio: np.ndarray, setup: Setup
+    frames: np.ndarray,
+    reference_frames: np.ndarray,
+    flat_level: np.ndarray,
+    calibration: Calibration,
+    exposure_ratio: np.ndarray,
+    setup: Setup,
 ) -> np.ndarray:
     """The cube: from the stripes' amplitude, or from the mean level where the light at fx = 0 is flat."""
-    cube = calibrate(frames, calibration.frames, calibration.rd, exposure_ratio=exposure_ratio)
+    cube = calibrate(frames, reference_frames, calibration.rd, exposure_ratio=exposure_ratio)
     flat = calibration.flat_wavelengths
     if flat.any():
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -100,26 +118,3 @@ def _reflectance(
         scale = (calibration.rd / exposure_ratio)[flat, setup.lowest_frequency]
         cube[flat, setup.lowest_frequency] = scale[:, None, None] * relative_level
     return cube
-
-
-def _faults(
-    frames: np.ndarray,
-    clipped: np.ndarray,
-    calibration: Calibration,
-    exposure_ratio: np.ndarray,
-    setup: Setup,
-    sample: Sample,
-) -> list[str]:
-    """What the first check to fail finds. A fault upsets the later checks too, which would name a wrong cause."""
-    fringes = calibration.fringes
-    faults = (
-        order.sample_order_faults(frames, fringes, setup, sample)
-        or checks.missing_or_repeated_frames(frames, setup)
-        or checks.misplaced_frequencies(frames, fringes, setup)
-    )
-    # Clipping bends the stripes as a fault would, and is dealt with pixel by pixel.
-    clipped_share = clipped[:, ::4, ::4].any(axis=0).mean()
-    if faults or clipped_share >= checks.NOTICEABLE_SATURATION:
-        return faults
-    faults = checks.stripe_faults(frames, fringes, setup)
-    return faults or room_light_faults(frames, calibration.frames, exposure_ratio, setup)
