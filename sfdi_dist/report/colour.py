@@ -9,6 +9,7 @@ RAMP_LEVELS = 255  # a palette has room for 256 colours, and the last stands for
 # Okabe and Ito's palette. Vermilion is kept for malignant tissue.
 MALIGNANT = (213, 94, 0)
 NO_CALL = (255, 255, 255)
+DOUBTFUL = (240, 228, 66)
 _BENIGN = [
     (240, 228, 66),
     (86, 180, 233),

@@ -4,27 +4,55 @@ import csv
 from collections.abc import Iterable, Sequence
 from functools import cache
 from io import StringIO
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import jinja2
+import numpy as np
+from markupsafe import Markup
+from xstatic.pkg import leaflet
 
 from sfdi_dist import __version__
+from sfdi_dist.report import terms
 
+RUN_INDEX = "report.js"  # in the output folder; templates/common.js reads it
+_MOST_DIGITS = 17  # that a float has
 _STARTS_OF_FORMULAS = ("=", "+", "-", "@")
 
 
 def _figure(value: float | None, digits: int = 3) -> str:
-    """A number to this many significant digits. A larger one is written whole, and a missing one as a dash."""
+    """A number to this many significant digits, with no exponent. A larger one is written whole, and None as a dash."""
     if value is None:
         return "–"
     if abs(value) >= 10**digits:
         return f"{value:.0f}"
-    return f"{value:.{digits}g}"
+    return np.format_float_positional(value, digits, unique=False, fractional=False, trim="-")
+
+
+def figure_among(value: float | None, *others: float | None) -> str:
+    """A number with enough digits to tell it from those that it is judged against.
+
+    A margin of 1.996 mm is `close` under a limit of 2 mm, so it must not be written as 2.
+    """
+    different = [other for other in others if other is not None and other != value]
+    for digits in range(3, _MOST_DIGITS):
+        text = _figure(value, digits)
+        if all(text != _figure(other, digits) for other in different):
+            return text
+    return repr(value)
 
 
 def _path_segment(name: str) -> str:
     return quote(name, safe="")
+
+
+@cache
+def _asset(name: str) -> Markup:
+    """A script or style sheet, ours or the installed Leaflet's, to be written into a page so that it works offline."""
+    folder = Path(leaflet.BASE_DIR) if name.startswith("leaflet.") else Path(__file__).with_name("templates")
+    text = (folder / name).read_text(encoding="utf-8")
+    return Markup(text.partition("//# sourceMappingURL")[0])  # the page comes without that file
 
 
 @cache
@@ -37,8 +65,12 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters["figure"] = _figure
+    templates.filters["among"] = figure_among
     templates.filters["segment"] = _path_segment
     templates.globals["version"] = __version__
+    templates.globals["asset"] = _asset
+    templates.globals["terms"] = terms
+    templates.globals["run_index"] = RUN_INDEX
     return templates
 
 

@@ -4,6 +4,7 @@ import math
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from io import BytesIO
 
 import numpy as np
@@ -63,15 +64,27 @@ class Layer:
     """How many of the scan's pixels lie along the side of one of the picture's."""
 
 
-def _range_and_median(values: np.ndarray) -> tuple[float, float, float | None]:
-    """(low, high, median) of a map, leaving out its extreme half percent at each end."""
+def on_grid(mask: np.ndarray, step: int, shape: tuple[int, ...]) -> np.ndarray:
+    """A mask (y, x) of the scan, on the grid of a map of this `shape` whose pixels are `step` times as wide."""
+    return mask[::step, ::step][: shape[0], : shape[1]]
+
+
+def _range_and_median(values: np.ndarray, specimen: np.ndarray) -> tuple[float, float, float | None]:
+    """(low, high, median) of a map within the specimen, leaving out its extreme half percent at each end."""
     sampled = values[::3, ::3]
-    known = sampled[np.isfinite(sampled)]
+    known = sampled[np.isfinite(sampled) & specimen[::3, ::3]]
     if known.size == 0:
         return 0.0, 1.0, None
     low, median, high = np.percentile(known, [0.5, 50, 99.5]).tolist()
     least_range = 0.01 * abs(low) + 1e-6  # a uniform map must not stretch its rounding errors over the ramp
     return low, max(high, low + least_range), median
+
+
+@cache
+def colour_bar(ramp: str) -> str:
+    """The data URI of a ramp, one pixel high. Browsers print a picture, where they leave a gradient blank."""
+    levels = np.arange(colour.RAMP_LEVELS, dtype=np.uint8)
+    return indexed(levels[np.newaxis], colour.ramp(ramp))
 
 
 def value_layer(
@@ -80,6 +93,7 @@ def value_layer(
     unit: str,
     values: np.ndarray,
     *,
+    specimen: np.ndarray,
     scale: int,
     longest: int,
     ramp: str = "viridis",
@@ -97,6 +111,8 @@ def value_layer(
         Of the values.
     values
         float32 (y, x), NaN where unknown.
+    specimen
+        bool (y, x) at the scan's size. The colours' range and the median are those of these pixels.
     scale
         How many of the scan's pixels lie along the side of one of the map's.
     longest
@@ -108,7 +124,7 @@ def value_layer(
     """
     step = step_for(values.shape, longest)
     shown = np.ascontiguousarray(values[::step, ::step])
-    low, high, median = _range_and_median(shown)
+    low, high, median = _range_and_median(shown, on_grid(specimen, scale * step, shown.shape))
     if span is not None:
         low, high = span
 
@@ -126,6 +142,7 @@ def thumbnail(
     uncalled: np.ndarray | None,
     width_mm: float | None,
     caveats: Sequence[str],
+    doubtful: Sequence[np.ndarray] = (),
 ) -> bytes:
     """A JPEG of the specimen, 640 pixels on its longer side, which says that it is no picture to draw labels on.
 
@@ -141,6 +158,8 @@ def thumbnail(
         The width of the field, for a scale bar.
     caveats
         Lines to write at the top.
+    doubtful
+        Outlines to draw in yellow, each as (corner, 2): x and y, as shares of the field's width and height.
     """
     zoom = _THUMBNAIL_SIDE / max(photo.size)
     width = max(1, round(zoom * photo.width))
@@ -153,6 +172,9 @@ def thumbnail(
         diagonals = np.add.outer(np.arange(height), np.arange(width))
         hatching = diagonals % _HATCH_PERIOD < _HATCH_PERIOD // 2
         _paint(picture, _resized(uncalled, picture) & hatching, colour.NO_CALL)
+    for outline in doubtful:
+        corners = outline * picture.size
+        ImageDraw.Draw(picture).line(corners.ravel().tolist(), fill=colour.DOUBTFUL, width=2)
     if width_mm:
         _draw_scale_bar(picture, width_mm)
     for line, text in enumerate([THUMBNAIL_CAPTION, *caveats]):

@@ -1,13 +1,17 @@
 """The run's page and tables, made from what the output folder holds."""
 
+import json
+import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from sfdi_dist.models.card import ModelCard
-from sfdi_dist.report.pages import render
+from sfdi_dist.report import terms
+from sfdi_dist.report.pages import RUN_INDEX, render
 from sfdi_dist.report.pictures import data_uri
-from sfdi_dist.report.summary import balanced_error
-from sfdi_dist.report.tables import Row, sample_rows, specimens_csv, verdicts_csv
+from sfdi_dist.report.map_scores import scores_by_role
+from sfdi_dist.report.tables import MOST_WORRYING_FIRST, Row, sample_rows, specimen_rows, specimens_csv, verdicts_csv
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import RunRecord
 
@@ -20,34 +24,98 @@ CAPTIONS = {
     "synthetic": "Optical properties of real training patches beside synthetic ones. The boxes of a pair should match.",
 }
 MODEL_FIGURES = {f"{name}.jpg" for name in CAPTIONS if name != "evaluation"}
-_MOST_ROWS = 1000
+_ROWS_AT_FIRST = 200  # specimens in each table. Browsers take seconds to lay out thousands.
 _MOST_THUMBNAILS = 24
 
 
-def write_run_report(out: str, record: RunRecord) -> None:
-    """Write report.html, specimens.csv and verdicts.csv into the output folder `out`, whose run.json is `record`."""
+def write_run_report(out: str, record: RunRecord, *, watching: bool = False, newest: str | None = None) -> None:
+    """Write the run's page and tables: report.html, report.js, specimens.csv and verdicts.csv.
+
+    Parameters
+    ----------
+    out
+        The output folder.
+    record
+        Its run.json.
+    watching
+        Whether more scans are awaited. The page then follows each later call by itself.
+    newest
+        The name of a sample to show at the top of the page.
+    """
     rows = sample_rows(record)
-    specimens = specimens_csv(rows)
-    files.write_bytes(f"{out}/specimens.csv", specimens)
+    table = specimens_csv(rows)
+    files.write_bytes(f"{out}/specimens.csv", table)
     files.write_bytes(f"{out}/verdicts.csv", verdicts_csv(rows))
 
+    specimens = specimen_rows(rows)
+    new = [specimen for specimen in specimens if not _is_for_training(specimen)]
+    training = [specimen for specimen in specimens if _is_for_training(specimen)]
+    listed = _samples_of(new + training)
+
     finished = {name for name, stage in record.stages.items() if stage.status == "done"}
+    card = ModelCard.read(f"{out}/model") if "train" in finished else None
+    written_ms = time.time_ns() // 1_000_000
     page = render(
         "run.html",
         record=record,
-        card=ModelCard.read(f"{out}/model") if "train" in finished else None,
-        evaluation=files.read_json(f"{out}/evaluation.json") if "evaluate" in finished else None,
+        written_ms=written_ms,
+        watching=watching,
+        newest=_thumbnails(out, [row for row in rows if row["sample"] == newest]),
+        new=_listing(new),
+        training=_listing(training),
+        rows_at_first=_ROWS_AT_FIRST,
+        status_order=MOST_WORRYING_FIRST,
+        columns=_columns(rows),
+        csv_uri=data_uri(table, "text/csv"),
+        thumbnails=_thumbnails(out, [row for row in listed if row["mapped"]][:_MOST_THUMBNAILS]),
         simulated=_is_simulated(record, rows),
         assumed_gamma=_assumed_gamma(rows),
-        total=len(rows),
-        rows=rows[:_MOST_ROWS],
-        has_margins=any(row["malignant_area_mm2"] is not None for row in rows),
-        csv_uri=data_uri(specimens, "text/csv"),
-        thumbnails=_thumbnails(out, rows),
-        map_errors=_errors_by_role(rows),
+        card=card,
+        map_scores=scores_by_role(rows),
+        evaluation=files.read_json(f"{out}/evaluation.json") if "evaluate" in finished else None,
         figures=_figures(out, record),
     )
     files.write_bytes(f"{out}/report.html", page)
+    _write_index(out, listed, written_ms)  # last, as it tells an open page that there is a newer one
+
+
+def _write_index(out: str, listed: Sequence[Row], written_ms: int) -> None:
+    """Write what pages look up once they are open: the order of the samples' pages, and when the run last changed.
+
+    It is a script, because a page that was opened from a disk may load a script, but may not read a file.
+    """
+    index = {"written": written_ms, "samples": [row["sample"] for row in listed if row["mapped"]]}
+    files.write_bytes(f"{out}/{RUN_INDEX}", f"window.sfdiRunIndex = {json.dumps(index)};\n".encode())
+
+
+def _is_for_training(specimen: Row) -> bool:
+    """Whether the model has seen this specimen's patient, or the specimen has given patches and nothing else."""
+    if any(row["patient_role"] in ("training", "validation") for row in specimen["samples"]):
+        return True
+    return all(row["status"] == "ingested" for row in specimen["samples"])
+
+
+def _samples_of(specimens: Sequence[Row]) -> list[Row]:
+    return [row for specimen in specimens for row in specimen["samples"]]
+
+
+def _count_by_status(rows: Sequence[Row]) -> dict[str, int]:
+    counts = Counter(row["status"] for row in rows)
+    return {status: counts[status] for status in MOST_WORRYING_FIRST if status in counts}
+
+
+def _listing(specimens: Sequence[Row]) -> dict[str, Any]:
+    """One of the page's tables, with its counts."""
+    return {
+        "specimens": specimens,
+        "specimen_counts": _count_by_status(specimens),
+        "sample_counts": _count_by_status(_samples_of(specimens)),
+    }
+
+
+def _columns(rows: Sequence[Row]) -> list[str]:
+    """Those of the table's columns of figures that some sample has a value for."""
+    return [key for key in terms.COLUMNS if any(row.get(key) is not None for row in rows)]
 
 
 def _is_simulated(record: RunRecord, rows: Sequence[Row]) -> bool:
@@ -69,14 +137,13 @@ def _embedded_jpeg(path: str) -> str:
     return data_uri(files.read_bytes(path), "image/jpeg")
 
 
-def _thumbnails(out: str, rows: Sequence[Row]) -> list[tuple[Row, str]]:
-    """(row, picture) of the first few samples that have current maps."""
-    mapped = [row for row in rows if row["mapped"]]
+def _thumbnails(out: str, rows: Sequence[Row]) -> list[tuple[Row, str | None]]:
+    """(row, picture) of each of these samples. The picture is None unless it has current maps."""
     thumbnails = []
-    for row in mapped[:_MOST_THUMBNAILS]:
+    for row in rows:
         path = f"{out}/samples/{row['sample']}/overview.jpg"
-        if files.exists(path):
-            thumbnails.append((row, _embedded_jpeg(path)))
+        picture = _embedded_jpeg(path) if row["mapped"] and files.exists(path) else None
+        thumbnails.append((row, picture))
     return thumbnails
 
 
@@ -92,14 +159,3 @@ def _figures(out: str, record: RunRecord) -> list[tuple[str, str]]:
         if path in drawn:
             figures.append((caption, _embedded_jpeg(f"{out}/{path}")))
     return figures
-
-
-def _errors_by_role(rows: Sequence[Row]) -> dict[str, float]:
-    """The balanced error over all labelled pixels of the training, of the validation and of the unseen patients."""
-    hits_by_role: dict[str, dict[str, Any]] = {}
-    for row in rows:
-        for class_name, (right, labelled) in row.get("hits", {}).items():
-            hits = hits_by_role.setdefault(row["patient_role"], {})
-            right_so_far, labelled_so_far = hits.get(class_name, (0, 0))
-            hits[class_name] = (right_so_far + right, labelled_so_far + labelled)
-    return {role: balanced_error(hits_by_role[role]) for role in sorted(hits_by_role)}

@@ -3,21 +3,25 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from sfdi_dist.mapping.mapper import Mapper, SampleMaps
+from sfdi_dist.mapping.named_maps import NamedMap
 from sfdi_dist.mapping.photo import has_true_colour
 from sfdi_dist.mapping.verdict import BACKGROUND, NO_CALL, Calls
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.report import colour, pictures
-from sfdi_dist.report.pages import render
+from sfdi_dist.report.pages import figure_among, render
 from sfdi_dist.report.pictures import Layer
 from sfdi_dist.report.summary import caveats, class_labels, simulation_note
 from sfdi_dist.study.schema import Setup
+
+if TYPE_CHECKING:
+    from sfdi_dist.margins.regions import Region
 
 # These keep a page to a few megabytes.
 _SHARP_SIDE = 1024  # pixels, for the photo and the model's maps
@@ -37,16 +41,43 @@ def sample_thumbnail(maps: SampleMaps, setup: Setup, card: ModelCard | None) -> 
     """overview.jpg: the specimen, with its malignant regions and what has no call."""
     malignant = None
     uncalled = None
+    doubtful = []
+    height, width = maps["photo"].values.shape[:2]
     if maps.calls:
         malignant = maps.calls.margins.malignant
         uncalled = maps.calls.classes == NO_CALL
+        for region in maps.calls.margins.doubtful:
+            doubtful += [corners / (width, height) for corners in _outer_rings(region)]
     width_mm = None
     if setup.pixel_size_mm:
-        width_mm = setup.pixel_size_mm * maps["photo"].values.shape[1]
-    return pictures.thumbnail(_small_photo(maps), malignant, uncalled, width_mm, caveats(setup, card, maps.calls))
+        width_mm = setup.pixel_size_mm * width
+    phrases = caveats(setup, card, maps.calls)
+    return pictures.thumbnail(_small_photo(maps), malignant, uncalled, width_mm, phrases, doubtful)
 
 
-def _property_layers(maps: SampleMaps, wavelengths_nm: tuple[float, ...]) -> list[Layer]:
+def _outer_rings(region: "Region") -> list[np.ndarray]:
+    """The corners (corner, 2) around each of a region's polygons, as x and y in pixels."""
+    polygons = getattr(region.shape, "geoms", [region.shape])
+    return [np.asarray(polygon.exterior.coords) for polygon in polygons]
+
+
+def _specimen(maps: SampleMaps, tissue: np.ndarray | None) -> tuple[np.ndarray, str]:
+    """The pixels that the page's figures are of, as bool (y, x) at the scan's size, and what to call them."""
+    if maps.calls:
+        return maps.calls.classes != BACKGROUND, "the specimen"
+    if tissue is not None:
+        return tissue, "the specimen"
+    # Without a model nobody has looked for the specimen, which takes longer than the properties do.
+    quality = maps["quality"]
+    shared_flags = np.bitwise_and.reduce(quality.values)
+    lit = (shared_flags & np.uint8(Quality.LOW_SIGNAL)) == 0
+    if quality.bin > 1:
+        lit = lit.repeat(quality.bin, axis=0).repeat(quality.bin, axis=1)
+        lit = np.pad(lit, (0, quality.bin), mode="edge")  # binning drops the last rows and columns
+    return lit, "the frame without its dark parts"
+
+
+def _property_layers(maps: SampleMaps, wavelengths_nm: tuple[float, ...], specimen: np.ndarray) -> list[Layer]:
     """A layer for each property at each wavelength, or at evenly chosen wavelengths if there are many."""
     shown = wavelengths_nm[:: math.ceil(len(wavelengths_nm) / _MOST_WAVELENGTHS)]
     layers = []
@@ -60,9 +91,10 @@ def _property_layers(maps: SampleMaps, wavelengths_nm: tuple[float, ...]) -> lis
             else:
                 continue
             key = f"{quantity.name}-{wavelength}"
-            layers.append(
-                pictures.value_layer(key, title, quantity.unit, values, scale=named.bin, longest=_COARSE_SIDE)
+            layer = pictures.value_layer(
+                key, title, quantity.unit, values, specimen=specimen, scale=named.bin, longest=_COARSE_SIDE
             )
+            layers.append(layer)
     return layers
 
 
@@ -70,65 +102,90 @@ def _risk_layer(calls: Calls) -> Layer:
     called = (calls.classes != BACKGROUND) & (calls.classes != NO_CALL)
     risk = np.where(called, calls.risk, np.float32(np.nan))
     return pictures.value_layer(
-        "risk", "Probability of malignancy", "", risk, scale=1, longest=_SHARP_SIDE, ramp="inferno", span=(0, 1)
+        "risk", "Probability of malignancy", "", risk, specimen=called, scale=1, longest=_SHARP_SIDE, ramp="inferno", span=(0, 1)
     )
 
 
-def _svg_path(shape: Any) -> str:
-    """The outline of a Shapely polygon or multipolygon, with its holes."""
-    path = ""
-    for polygon in getattr(shape, "geoms", [shape]):
-        for ring in (polygon.exterior, *polygon.interiors):
-            corners = "L".join(f"{x:g} {y:g}" for x, y in ring.coords)
-            path += f"M{corners}Z"
-    return path
-
-
-def _classes_and_regions(calls: Calls, card: ModelCard, step: int) -> dict[str, Any]:
-    """The picture of the classes, its legend, and each region with its outline."""
+def _classes(calls: Calls, card: ModelCard, step: int) -> tuple[str, list[dict[str, Any]]]:
+    """The picture of the classes, and its legend, which starts with the backdrop and ends with no call."""
     labels = class_labels(card)
     palette = np.zeros((256, 3), np.uint8)
     palette[1 : 1 + len(labels)] = colour.class_colours(card.malignant)
     palette[NO_CALL] = colour.NO_CALL
-    names = {BACKGROUND: "background", **dict(enumerate(labels, 1)), NO_CALL: "no call"}
-    return {
-        "classes_uri": pictures.indexed(calls.classes[::step, ::step], palette),
-        "legend": [{"name": name, "colour": palette[number].tolist()} for number, name in names.items()],
-        "regions": [(region, _svg_path(region.shape)) for region in calls.margins.regions],
-    }
+    names = {BACKGROUND: "backdrop", **dict(enumerate(labels, 1)), NO_CALL: "no call"}
+    legend = [{"name": name, "colour": palette[number].tolist()} for number, name in names.items()]
+    return pictures.indexed(calls.classes[::step, ::step], palette), legend
 
 
-def _flagged_shares(quality: np.ndarray) -> dict[str, float]:
-    """The share of the pixels of `quality` (wavelength, y, x) that has each flag, by what the flag means."""
-    sampled = np.ascontiguousarray(quality[:, ::2, ::2])
+def _regions(calls: Calls) -> list[dict[str, Any]]:
+    """What the page shows of each malignant region, and then of each doubtful one."""
+    regions = []
+    for kind, prefix, found in (("malignant", "", calls.margins.regions), ("doubtful", "D", calls.margins.doubtful)):
+        for number, region in enumerate(found, 1):
+            regions.append(
+                {
+                    "kind": kind,
+                    "name": f"{prefix}{number}",
+                    "area": figure_among(region.area_mm2, calls.rule.smallest_region_mm2),
+                    "distance": figure_among(region.distance_mm, calls.rule.margin_mm),
+                    "shortestPath": region.shortest_path_yx,
+                    "shape": region.shape.__geo_interface__,
+                }
+            )
+    return regions
+
+
+def _flagged_shares(quality: NamedMap, specimen: np.ndarray) -> dict[str, float]:
+    """The share of the specimen's pixels, over all wavelengths, that has each flag, by what the flag means."""
+    sampled = np.ascontiguousarray(quality.values[:, ::2, ::2])
+    inside = pictures.on_grid(specimen, 2 * quality.bin, sampled.shape[1:])
+    flags = np.where(inside, sampled, np.uint8(0))
+    pixels = np.count_nonzero(inside) * len(sampled)
+    if pixels == 0:
+        return {}
     shares: dict[str, float] = {}
     for name, flag in Quality.__members__.items():
         words = _FLAG_WORDS.get(name, name.lower().replace("_", " "))
-        shares[words] = np.count_nonzero(sampled & np.uint8(flag)) / sampled.size
+        shares[words] = np.count_nonzero(flags & np.uint8(flag)) / pixels
     return shares
 
 
 def sample_page(
-    maps: SampleMaps, setup: Setup, mapper: Mapper, summary: Mapping[str, Any], warnings: list[str], thumbnail: bytes
+    maps: SampleMaps,
+    setup: Setup,
+    mapper: Mapper,
+    summary: Mapping[str, Any],
+    warnings: list[str],
+    thumbnail: bytes,
+    *,
+    tissue: np.ndarray | None = None,
 ) -> bytes:
-    """report.html of one sample: its status, a viewer, and a picture of each map. It needs no other file."""
+    """report.html of one sample: its status, a viewer, and a picture of each map. It needs no other file.
+
+    `tissue` is the sample's own mask, as bool (y, x), if it has one.
+    """
     height, width = maps["photo"].values.shape[:2]
     step = pictures.step_for((height, width), _SHARP_SIDE)
-    layers = _property_layers(maps, setup.wavelengths_nm)
-    called = {}
+    specimen, specimen_words = _specimen(maps, tissue)
+    layers = _property_layers(maps, setup.wavelengths_nm, specimen)
+    classes_uri = None
+    legend = None
+    regions = []
     if maps.calls and mapper.card:
         layers.insert(0, _risk_layer(maps.calls))
-        called = _classes_and_regions(maps.calls, mapper.card, step)
+        classes_uri, legend = _classes(maps.calls, mapper.card, step)
+        regions = _regions(maps.calls)
 
     for_script = {
+        "name": summary["sample"],
         "width": width,
         "height": height,
         "step": step,
         "pixelSize": setup.pixel_size_mm,
         "layers": [asdict(layer) | {"uri": None} for layer in layers],  # the pictures are in the page already
         "ramps": {layer.ramp: colour.ramp(layer.ramp).tolist() for layer in layers},
-        "legend": called.get("legend"),
-        "malignantColour": colour.MALIGNANT,
+        "legend": legend,
+        "regions": regions,
     }
     return render(
         "sample.html",
@@ -141,8 +198,10 @@ def sample_page(
         photo_uri=pictures.data_uri(pictures.encoded(_small_photo(maps), "JPEG"), "image/jpeg"),
         photo_title="True colour" if has_true_colour(setup.wavelengths_nm) else "Reflectance",
         overview_uri=pictures.data_uri(thumbnail, "image/jpeg"),
+        classes_uri=classes_uri,
         layers=layers,
-        called=called,
-        flagged=_flagged_shares(maps["quality"].values),
+        colour_bar=pictures.colour_bar,
+        flagged=_flagged_shares(maps["quality"], specimen),
+        specimen_words=specimen_words,
         viewer=for_script,
     )

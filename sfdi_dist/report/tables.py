@@ -46,7 +46,7 @@ _WHY_NO_VERDICT = {
     "done": "has no margin map",
     "ingested": "has no margin map",
 }
-_MOST_WORRYING_FIRST = (
+MOST_WORRYING_FIRST = (
     "positive",
     "close",
     "indeterminate",
@@ -108,7 +108,7 @@ def _worry(row: Row) -> tuple[float, ...]:
     """Sorts rows by status, then by the closest margin, the highest score and the largest areas."""
     margin = row["closest_margin_mm"]
     return (
-        _MOST_WORRYING_FIRST.index(row["status"]),
+        MOST_WORRYING_FIRST.index(row["status"]),
         math.inf if margin is None else margin,
         math.inf if row["score"] is None else -row["score"],
         -(row["malignant_area_mm2"] or 0),
@@ -138,14 +138,22 @@ def _heading(column: str, own_columns: Sequence[str]) -> str:
     return heading
 
 
-def verdicts_csv(rows: Iterable[Row]) -> bytes:
-    """verdicts.csv, from `sample_rows`: each specimen is as bad as its worst face. The most worrying come first."""
+def specimen_rows(rows: Iterable[Row]) -> list[Row]:
+    """A row for each specimen, from `sample_rows`. Each is as bad as its worst face, and the most worrying come first.
+
+    A row has each column of verdicts.csv, and the rows of its `samples`.
+    """
     faces_by_specimen: dict[str, list[Row]] = {}
     for row in rows:
         faces_by_specimen.setdefault(row["specimen"], []).append(row)
     specimens = [_specimen_row(faces) for faces in faces_by_specimen.values()]
-    specimens.sort(key=lambda specimen: _MOST_WORRYING_FIRST.index(specimen["status"]))
-    return csv_table(_SPECIMEN_COLUMNS, ([specimen[column] for column in _SPECIMEN_COLUMNS] for specimen in specimens))
+    return sorted(specimens, key=lambda specimen: MOST_WORRYING_FIRST.index(specimen["status"]))
+
+
+def verdicts_csv(rows: Iterable[Row]) -> bytes:
+    """verdicts.csv, from `sample_rows`."""
+    lines = [[specimen[column] for column in _SPECIMEN_COLUMNS] for specimen in specimen_rows(rows)]
+    return csv_table(_SPECIMEN_COLUMNS, lines)
 
 
 def _specimen_row(faces: Sequence[Row]) -> Row:
@@ -172,6 +180,7 @@ def _specimen_row(faces: Sequence[Row]) -> Row:
         "pathology": _pathology_of_specimen([face["pathology"] for face in faces]),
         "faces": len(faces),
         "reason": reason,
+        "samples": faces,
     }
 
 

@@ -1,122 +1,158 @@
-"use strict";
-const byId = id => document.getElementById(id);
-const view = { x: 0, y: 0, zoom: 1 };
-const UNKNOWN = 255;
+// A sample's page: the controls, the values under the pointer, and the links to other pages.
+const controls = ["layer", "opacity", "trial"].map(byId).filter(Boolean);
+const base = L.imageOverlay(byId("photo").src, field, { className: "base", pane: "tilePane" }).addTo(map);
+const overlayCanvas = document.createElement("canvas");
+// Leaflet's SVG overlay stretches any element over the bounds that it is given.
+const overlay = L.svgOverlay(overlayCanvas, field, { className: "overlay", pane: "tilePane", zIndex: 2 }).addTo(map);
+const pointer = L.circleMarker([0, 0], { radius: 5, color: "white", weight: 2, fillColor: "black", interactive: false });
+let paintedThreshold;
+let lastRead = null;
 
-// The pictures hold the values too: a pixel's colour gives back its place in the palette.
-const decoded = new Map();
-function indices(id, palette) {
-  if (!decoded.has(id)) {
-    const { naturalWidth: width, naturalHeight: height } = byId(id);
-    const context = new OffscreenCanvas(width, height).getContext("2d");
-    context.drawImage(byId(id), 0, 0);
-    const rgba = context.getImageData(0, 0, width, height).data;
-    const pack = (r, g, b) => r << 16 | g << 8 | b;
-    const places = new Map(palette.map((rgb, place) => [pack(...rgb), place]));
-    const values = new Uint8Array(width * height).map((_, i) => places.get(pack(rgba[4 * i], rgba[4 * i + 1], rgba[4 * i + 2])) ?? UNKNOWN);
-    decoded.set(id, { width, height, values });
-  }
-  return decoded.get(id);
-}
-const classIndices = () => indices("classes", sample.legend.map(entry => entry.colour));
-
-function place() {
-  byId("scene").style.transform = `translate(${view.x}px, ${view.y}px) scale(${view.zoom})`;
-  byId("scene").style.setProperty("--zoom", view.zoom);
-  const perPixel = (sample.pixelSize ?? 1) / view.zoom;
-  const decade = 10 ** Math.floor(Math.log10(150 * perPixel));
-  const length = decade * [5, 2, 1].find(factor => factor * decade <= 150 * perPixel);
-  byId("scale").style.width = `${length / perPixel}px`;
-  byId("scale").textContent = `${+length.toPrecision(1)} ${sample.pixelSize ? "mm" : "pixels"}`;
-}
-
-function fit() {
-  const { clientWidth: width, clientHeight: height } = byId("window");
-  view.zoom = Math.min(width / sample.width, height / sample.height);
-  view.x = (width - view.zoom * sample.width) / 2;
-  view.y = (height - view.zoom * sample.height) / 2;
-  place();
-}
-
-function showLayer() {
-  const key = byId("layer").value;
+// Where a picture lies. One that was binned or thinned may end a little short of the scan's edge, or past it.
+function boundsOf(key) {
   const step = sample.layers.find(layer => layer.key === key)?.pixels_per_point ?? sample.step;
-  byId("base").src = byId(key).src;
-  byId("base").style.width = `${byId(key).naturalWidth * step}px`;
+  return L.latLngBounds([0, 0], [byId(key).naturalHeight * step, byId(key).naturalWidth * step]);
 }
 
-function drawOverlay() {
-  if (!sample.legend) return;
-  const risk = indices("risk", sample.ramps.inferno), classes = classIndices().values;
-  const threshold = +byId("threshold").value, noCall = sample.legend.length - 1;
-  const picture = new ImageData(risk.width, risk.height);
-  const malignant = [...sample.malignantColour, 255], light = [255, 255, 255, 255], dark = [60, 60, 60, 255];
-  risk.values.forEach((level, i) => {
-    if (classes[i] === noCall) picture.data.set((i % risk.width + Math.floor(i / risk.width)) % 6 < 3 ? light : dark, 4 * i);
-    else if (level !== UNKNOWN && level + 0.5 >= 254 * threshold) picture.data.set(malignant, 4 * i);
-  });
-  const canvas = Object.assign(byId("overlay"), { width: risk.width, height: risk.height });
-  canvas.getContext("2d").putImageData(picture, 0, 0);
-  canvas.style.width = `${risk.width * sample.step}px`;
-  canvas.style.opacity = byId("opacity").value;
-  byId("threshold-value").textContent = threshold.toFixed(3);
+// Only the photo is tinted. On any other layer a tint would take the colours off their scale.
+function showOverlay(isOnPhoto) {
+  const threshold = Number(byId("trial").value);
+  const isTrial = Math.abs(threshold - Number(byId("trial").defaultValue)) > 1e-9;
+  const trialThreshold = isTrial ? threshold : null;
+  if (trialThreshold !== paintedThreshold) paintOverlay(overlayCanvas, trialThreshold);
+  paintedThreshold = trialThreshold;
+
+  const opacity = isOnPhoto ? Number(byId("opacity").value) : 0;
+  overlay.setBounds(boundsOf("classes")).setOpacity(opacity);
+  fillRegions(isTrial ? 0 : opacity);
+  byId("overlay-controls").hidden = !isOnPhoto;
+  byId("trial-key").hidden = !isTrial;
+  byId("threshold-value").textContent = Number(threshold.toPrecision(3));
 }
 
-function describe(layer, level) {
-  if (level === UNKNOWN || level === undefined) return "unknown";
-  // The palette's ends also stand for everything past them.
-  const bound = layer.key === "risk" ? "" : { 0: "≤ ", 254: "≥ " }[level] ?? "";
-  return `${bound}${(layer.low + level / 254 * (layer.high - layer.low)).toPrecision(3)} ${layer.unit}`;
+function showControls() {
+  const key = byId("layer").value;
+  if (base.getElement().src !== byId(key).src) base.setUrl(byId(key).src);
+  base.setBounds(boundsOf(key));
+  for (const legend of byId("legend").querySelectorAll("[data-layer]")) legend.hidden = legend.dataset.layer !== key;
+  if (sample.legend) showOverlay(key === "photo");
+  if (lastRead) readOut(lastRead);
 }
 
-function readOut(x, y) {
-  if (x < 0 || y < 0 || x >= sample.width || y >= sample.height) return;
-  const at = ({ width, values }, step) => x < width * step ? values[Math.floor(y / step) * width + Math.floor(x / step)] : undefined;
-  const rows = [["y, x", `${Math.floor(y)}, ${Math.floor(x)}`]];
-  if (sample.legend) rows.push(["Class", sample.legend[at(classIndices(), sample.step)]?.name]);
-  for (const layer of sample.layers) {
-    rows.push([layer.title, describe(layer, at(indices(layer.key, sample.ramps[layer.ramp]), layer.pixels_per_point))]);
-  }
+const defaultOf = control => control.defaultValue ?? "photo";
+
+function keepControls() {
+  for (const control of controls) remember(control.id, control.value === defaultOf(control) ? "" : control.value);
+  // A neighbour opens on the same layer.
+  for (const link of [byId("previous"), byId("next")]) link.hash = `layer=${byId("layer").value}`;
+}
+
+function restoreControls() {
+  for (const control of controls) control.value = recall(control.id) ?? defaultOf(control);
+  if (!byId("layer").value) byId("layer").value = "photo"; // a neighbour's layer that this sample lacks
+  showControls();
+}
+
+function reset() {
+  for (const control of controls) control.value = defaultOf(control);
+  showControls();
+  keepControls();
+  chooseRegion(null);
+  fitPicture();
+}
+
+// Lists every layer's value at a place, and writes the chosen layer's on the picture.
+function readOut(place) {
+  const y = Math.floor(place.lat);
+  const x = Math.floor(place.lng);
+  if (y < 0 || x < 0 || y >= sample.height || x >= sample.width) return;
+  lastRead = place;
+  const values = valuesAt(y, x);
   byId("readout").replaceChildren();
-  for (const cells of rows) {
+  for (const { title, text } of values) {
     const row = byId("readout").insertRow();
-    for (const text of cells) row.insertCell().textContent = text;
+    row.insertCell().textContent = title;
+    row.insertCell().textContent = text;
   }
+  const shown = values.find(value => value.key === byId("layer").value) ?? values[1];
+  byId("value").textContent = `${shown.title}: ${shown.text}`;
 }
 
-function pointer(event) {
-  const box = byId("window").getBoundingClientRect();
-  return [event.clientX - box.left, event.clientY - box.top];
+// A mouse reads where it points, a finger where it taps, and the keyboard in the middle of the frame.
+function listenForReading() {
+  const isByKeyboard = () => byId("map").classList.contains("by-keyboard");
+  // Leaflet's own `latlng` is up to a pixel of the screen off where the frame starts between two.
+  const placeOf = ({ originalEvent }) => {
+    const box = base.getElement().getBoundingClientRect();
+    const { lat: height, lng: width } = base.getBounds().getNorthEast();
+    const down = (originalEvent.clientY - box.top) / box.height;
+    const across = (originalEvent.clientX - box.left) / box.width;
+    return L.latLng(down * height, across * width);
+  };
+  map.on("mousemove click", event => {
+    byId("map").classList.remove("by-keyboard");
+    readOut(placeOf(event));
+  });
+  map.on("click", event => {
+    if (event.originalEvent.pointerType === "touch") pointer.setLatLng(placeOf(event)).addTo(map);
+  });
+  map.on("keyup", () => {
+    byId("map").classList.add("by-keyboard");
+    readOut(map.getCenter());
+  });
+  map.on("moveend", () => {
+    if (isByKeyboard()) readOut(map.getCenter());
+  });
+  addEventListener("beforeprint", () => pointer.remove());
+}
+
+// The run's index says who the neighbours are now, so that this page need not be written again when samples are added.
+// A page that has left its run, as in a zip from the service, gets no links.
+async function linkToNeighbours() {
+  if (!/\/samples\/[^/]+\/[^/]*$/.test(location.pathname)) return;
+  const index = await loadRunIndex("../../");
+  const position = index?.samples.indexOf(sample.name) ?? -1;
+  byId("neighbours").hidden = position < 0;
+  if (position < 0) return;
+
+  const link = (id, name, text) => {
+    byId(id).hidden = name === undefined;
+    if (name === undefined) return;
+    byId(id).href = `../${encodeURIComponent(name)}/report.html#layer=${byId("layer").value}`;
+    byId(id).textContent = text;
+  };
+  const previous = index.samples[position - 1];
+  const next = index.samples[position + 1];
+  link("previous", previous, `‹ ${previous}`);
+  link("next", next, `${next} ›`);
+  byId("list").href = "../../report.html";
 }
 
 addEventListener("load", () => {
-  const frame = byId("window");
-  frame.addEventListener("wheel", event => {
-    event.preventDefault();
-    const [x, y] = pointer(event);
-    const factor = Math.min(Math.max(view.zoom * Math.exp(-event.deltaY / 400), 0.02), 64) / view.zoom;
-    Object.assign(view, { x: x - factor * (x - view.x), y: y - factor * (y - view.y), zoom: factor * view.zoom });
-    place();
-  }, { passive: false });
-  frame.addEventListener("pointerdown", event => frame.setPointerCapture(event.pointerId));
-  frame.addEventListener("pointermove", event => {
-    if (frame.hasPointerCapture(event.pointerId)) {
-      view.x += event.movementX;
-      view.y += event.movementY;
-      place();
-    }
-    const [x, y] = pointer(event);
-    readOut((x - view.x) / view.zoom, (y - view.y) / view.zoom);
+  for (const control of controls) {
+    control.addEventListener("input", showControls);
+    control.addEventListener("change", keepControls);
+  }
+  for (const picture of document.querySelectorAll(".gallery img[id]")) {
+    picture.onclick = () => {
+      byId("layer").value = picture.id;
+      showControls();
+      keepControls();
+      scrollTo(0, 0);
+    };
+  }
+  byId("reset").onclick = reset;
+  byId("warned")?.addEventListener("click", event => {
+    event.preventDefault(); // following the link would replace the choices in the address
+    byId("warnings").scrollIntoView();
   });
-  const sliders = [...document.querySelectorAll("input[type=range]")];
-  for (const slider of sliders) slider.addEventListener("input", drawOverlay);
-  byId("layer").addEventListener("change", showLayer);
-  byId("reset").addEventListener("click", () => {
-    for (const slider of sliders) slider.value = slider.defaultValue;
-    drawOverlay();
-    fit();
-  });
-  showLayer();
-  drawOverlay();
-  fit();
+  addEventListener("hashchange", restoreControls);
+  listenForReading();
 });
+// This follows `load`, and also comes when Back or Forward brings the page out of the browser's memory.
+addEventListener("pageshow", () => {
+  restoreControls();
+  linkToNeighbours();
+});
+// A watch may have added samples while the reader was looking at another window.
+addEventListener("focus", linkToNeighbours);

@@ -1,0 +1,90 @@
+"""What the pages call each thing, and the sentence with which they explain it."""
+
+from typing import NamedTuple
+
+
+class Term(NamedTuple):
+    """A heading, and what it means to a reader who is new to the project."""
+
+    title: str
+    meaning: str
+    unit: str = ""
+    limits: tuple[str, ...] = ()
+    """The keys, in a sample's summary, of the limits that this figure is judged against."""
+
+
+STATUSES = {
+    "positive": "Malignant tissue was found at the margin.",
+    "close": "Malignant tissue was found nearer the outline than the wanted margin.",
+    "indeterminate": "The scan can neither show malignant tissue at the margin nor rule it out.",
+    "clear": "No malignant tissue was found at the margin.",
+    "failed": "The scan could not be read or mapped.",
+    "stale": "The scan's files have changed since it was mapped. Run the command again.",
+    "pending": "The work on it is not finished.",
+    "done": "It has maps of optical properties, and no margin map.",
+    "ingested": "It gave patches for training, and has no maps.",
+    "unmapped": "None of the specimen's faces has a margin map.",
+}
+
+# The figures of a sample, by their keys in its summary.
+COLUMNS = {
+    "closest_margin_mm": Term(
+        "Closest margin",
+        "The least distance from a malignant region to the outline. It lies in the imaged face, and is no depth.",
+        "mm",
+        ("margin_mm",),
+    ),
+    "score": Term(
+        "Score", "How suspicious the scan is as a whole. Higher is worse.", limits=("clear_below", "positive_from")
+    ),
+    "malignant_area_mm2": Term(
+        "Malignant", "The area of the regions that count as malignant.", "mm²", ("smallest_region_mm2",)
+    ),
+    "doubtful_area_mm2": Term(
+        "Doubtful", "The area of the regions that look malignant, but not surely enough to count.", "mm²"
+    ),
+    "no_call_area_mm2": Term(
+        "No call", "Tissue that the model does not judge: glare, ink, or anything unlike its training.", "mm²"
+    ),
+    "balanced_error": Term(
+        "Balanced error", "The share that was called wrongly, averaged over the labelled classes. 0 is perfect."
+    ),
+}
+
+# The rule that turned a sample's maps into its status.
+RULE = {
+    "margin_mm": Term("Wanted margin", "A malignant region nearer the outline than this is close.", "mm"),
+    "clear_below": Term(
+        "Clear below", "A scan can be clear only if its score is under this.", limits=("score", "positive_from")
+    ),
+    "positive_from": Term(
+        "Positive from", "A region counts as malignant from this score on.", limits=("score", "clear_below")
+    ),
+    "threshold": Term("Threshold", "The probability of malignancy from which a pixel may belong to a region."),
+    "smallest_region_mm2": Term("Smallest region", "A speck under this area is not counted, and not painted.", "mm²"),
+    "smallest_focus_mm": Term(
+        "Smallest focus", "The width of the smallest tumour that this model was shown to find. It may miss less.", "mm"
+    ),
+    "unfamiliar_area_mm2": Term(
+        "Unfamiliar", "The part of the tissue without a call that is unlike anything in training.", "mm²"
+    ),
+}
+
+SCORES = {
+    "balanced_error": COLUMNS["balanced_error"],
+    "malignant_auc": Term(
+        "Malignant AUC", "How often malignant tissue is ranked above benign tissue. 1 is perfect, and 0.5 is chance."
+    ),
+    "sensitivity": Term("Sensitivity", "The share of malignant tissue that reaches the threshold."),
+    "specificity": Term("Specificity", "The share of benign tissue that stays under the threshold."),
+    "calibration_error": Term(
+        "Calibration error", "The mean gap between how sure the model is and how often it is right. 0 is perfect."
+    ),
+}
+
+ROLES = {
+    "training": "The model was trained on this patient, so this result flatters it.",
+    "validation": "This patient helped to set the model's limits, so this result flatters it.",
+    "unseen": "The model has never seen this patient.",
+    "unknown": "No patient is named, so the model may have seen this one.",
+}
