@@ -70,6 +70,7 @@ def write_run_report(out: str, record: RunRecord, *, watching: bool = False, new
         thumbnails=_thumbnails(out, [row for row in listed if row["mapped"]][:_MOST_THUMBNAILS]),
         simulated=_is_simulated(record, rows),
         assumed_gamma=_assumed_gamma(rows),
+        assumed_flat=sum(row.get("surface", "").startswith("The surface was assumed flat") for row in rows),
         card=card,
         map_scores=scores_by_role(rows),
         evaluation=files.read_json(f"{out}/evaluation.json") if "evaluate" in finished else None,

@@ -28,6 +28,7 @@ _SHARP_SIDE = 1024  # pixels, for the photo and the model's maps
 _COARSE_SIDE = 700  # pixels, for the properties
 _MOST_WAVELENGTHS = 13
 
+_OTHER_LAYERS = ("height", "mua_sd", "musp_sd", "gamma_sd")  # beside the properties, where a sample has them
 _FLAG_WORDS = {"AMBIGUOUS": "two media fit alike"}  # the others' names say enough
 
 
@@ -46,7 +47,7 @@ def sample_thumbnail(maps: SampleMaps, setup: Setup, card: ModelCard | None) -> 
     if maps.calls:
         malignant = maps.calls.margins.malignant
         uncalled = maps.calls.classes == NO_CALL
-        for region in maps.calls.margins.doubtful:
+        for region in getattr(maps.calls.margins, "doubtful", []):
             doubtful += [corners / (width, height) for corners in _outer_rings(region)]
     width_mm = None
     if setup.pixel_size_mm:
@@ -81,8 +82,10 @@ def _property_layers(maps: SampleMaps, wavelengths_nm: tuple[float, ...], specim
     """A layer for each property at each wavelength, or at evenly chosen wavelengths if there are many."""
     shown = wavelengths_nm[:: math.ceil(len(wavelengths_nm) / _MOST_WAVELENGTHS)]
     layers = []
-    for named in maps.of_properties():
+    for named in maps:
         quantity = named.quantity
+        if not quantity.is_property and quantity.name not in _OTHER_LAYERS:
+            continue
         for wavelength, values in named.planes():
             if wavelength is None:
                 title = quantity.title
@@ -120,7 +123,7 @@ def _classes(calls: Calls, card: ModelCard, step: int) -> tuple[str, list[dict[s
 def _regions(calls: Calls) -> list[dict[str, Any]]:
     """What the page shows of each malignant region, and then of each doubtful one."""
     regions = []
-    for kind, prefix, found in (("malignant", "", calls.margins.regions), ("doubtful", "D", calls.margins.doubtful)):
+    for kind, prefix, found in (("malignant", "", calls.margins.regions), ("doubtful", "D", getattr(calls.margins, "doubtful", []))):
         for number, region in enumerate(found, 1):
             regions.append(
                 {

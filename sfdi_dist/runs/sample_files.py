@@ -65,7 +65,7 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
             agreement = summaries.agreement_with_labels(maps.calls, card, scan.labels, setup)
 
     thumbnail = sample_thumbnail(maps, setup, card)
-    page = sample_page(maps, setup, mapper, summary | agreement, warnings, thumbnail)
+    page = sample_page(maps, setup, mapper, summary | agreement, warnings, thumbnail, tissue=scan.tissue)
     documents = {"overview.jpg": thumbnail, "report.html": page}
     if scan.labels is not None:
         named_regions = read_named_regions(sample, scan.labels.shape)
