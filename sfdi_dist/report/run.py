@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from sfdi_dist.acquisition.height import ASSUMED_FLAT
 from sfdi_dist.models.card import ModelCard
-from sfdi_dist.report import terms
+from sfdi_dist.report import terms, validation
+from sfdi_dist.report.map_scores import scores_by_role
 from sfdi_dist.report.pages import RUN_INDEX, render
 from sfdi_dist.report.pictures import data_uri
-from sfdi_dist.report.map_scores import scores_by_role
 from sfdi_dist.report.tables import MOST_WORRYING_FIRST, Row, sample_rows, specimen_rows, specimens_csv, verdicts_csv
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import RunRecord
@@ -29,7 +30,7 @@ _MOST_THUMBNAILS = 24
 
 
 def write_run_report(out: str, record: RunRecord, *, watching: bool = False, newest: str | None = None) -> None:
-    """Write the run's page and tables: report.html, report.js, specimens.csv and verdicts.csv.
+    """Write the run's page and tables: report.html, report.js, specimens.csv, verdicts.csv and any validation.csv.
 
     Parameters
     ----------
@@ -46,6 +47,11 @@ def write_run_report(out: str, record: RunRecord, *, watching: bool = False, new
     table = specimens_csv(rows)
     files.write_bytes(f"{out}/specimens.csv", table)
     files.write_bytes(f"{out}/verdicts.csv", verdicts_csv(rows))
+
+    figures = _figures(out, record)
+    validation_plot = validation.write_validation(out, rows)
+    if validation_plot:
+        figures.insert(0, (validation.CAPTION, data_uri(validation_plot, "image/jpeg")))
 
     specimens = specimen_rows(rows)
     new = [specimen for specimen in specimens if not _is_for_training(specimen)]
@@ -70,11 +76,11 @@ def write_run_report(out: str, record: RunRecord, *, watching: bool = False, new
         thumbnails=_thumbnails(out, [row for row in listed if row["mapped"]][:_MOST_THUMBNAILS]),
         simulated=_is_simulated(record, rows),
         assumed_gamma=_assumed_gamma(rows),
-        assumed_flat=sum(row.get("surface", "").startswith("The surface was assumed flat") for row in rows),
+        assumed_flat=sum(row.get("surface", "").startswith(ASSUMED_FLAT) for row in rows),
         card=card,
         map_scores=scores_by_role(rows),
         evaluation=files.read_json(f"{out}/evaluation.json") if "evaluate" in finished else None,
-        figures=_figures(out, record),
+        figures=figures,
     )
     files.write_bytes(f"{out}/report.html", page)
     _write_index(out, listed, written_ms)  # last, as it tells an open page that there is a newer one

@@ -47,7 +47,7 @@ def sample_thumbnail(maps: SampleMaps, setup: Setup, card: ModelCard | None) -> 
     if maps.calls:
         malignant = maps.calls.margins.malignant
         uncalled = maps.calls.classes == NO_CALL
-        for region in getattr(maps.calls.margins, "doubtful", []):
+        for region in maps.calls.margins.doubtful:
             doubtful += [corners / (width, height) for corners in _outer_rings(region)]
     width_mm = None
     if setup.pixel_size_mm:
@@ -105,7 +105,15 @@ def _risk_layer(calls: Calls) -> Layer:
     called = (calls.classes != BACKGROUND) & (calls.classes != NO_CALL)
     risk = np.where(called, calls.risk, np.float32(np.nan))
     return pictures.value_layer(
-        "risk", "Probability of malignancy", "", risk, specimen=called, scale=1, longest=_SHARP_SIDE, ramp="inferno", span=(0, 1)
+        "risk",
+        "Probability of malignancy",
+        "",
+        risk,
+        specimen=called,
+        scale=1,
+        longest=_SHARP_SIDE,
+        ramp="inferno",
+        span=(0, 1),
     )
 
 
@@ -123,13 +131,14 @@ def _classes(calls: Calls, card: ModelCard, step: int) -> tuple[str, list[dict[s
 def _regions(calls: Calls) -> list[dict[str, Any]]:
     """What the page shows of each malignant region, and then of each doubtful one."""
     regions = []
-    for kind, prefix, found in (("malignant", "", calls.margins.regions), ("doubtful", "D", getattr(calls.margins, "doubtful", []))):
+    for kind, prefix, found in (("malignant", "", calls.margins.regions), ("doubtful", "D", calls.margins.doubtful)):
         for number, region in enumerate(found, 1):
             regions.append(
                 {
                     "kind": kind,
                     "name": f"{prefix}{number}",
                     "area": figure_among(region.area_mm2, calls.rule.smallest_region_mm2),
+                    "score": figure_among(region.score, calls.rule.clear_below, calls.rule.positive_from),
                     "distance": figure_among(region.distance_mm, calls.rule.margin_mm),
                     "shortestPath": region.shortest_path_yx,
                     "shape": region.shape.__geo_interface__,

@@ -9,6 +9,7 @@ from sfdi_dist.acquisition.scan import Scan
 from sfdi_dist.mapping.verdict import Calls
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.report import colour
+from sfdi_dist.report.tallies import class_tally
 from sfdi_dist.storage.formats import MARGINS_FORMAT
 from sfdi_dist.study.schema import Sample, Setup
 
@@ -131,18 +132,21 @@ def balanced_error(hits: Mapping[str, Sequence[int]]) -> float:
 
 
 def agreement_with_labels(calls: Calls, card: ModelCard, labels: np.ndarray, setup: Setup) -> dict[str, Any]:
-    """`hits` and `balanced_error`, over the labelled classes that the model knows. No call counts as wrong.
+    """`hits`, `tallies` and `balanced_error`, over the labelled classes that the model knows. No call is wrong.
 
     `labels` is uint8 (y, x), with k for the k-th of the study's classes, whose order may not be the model's.
     """
     hits = {}
+    tallies = {}
     for number_in_study, name in enumerate(setup.grouped_classes, 1):
         if name not in card.provenance.classes:
             continue
-        called = calls.classes[labels == number_in_study]
+        labelled = labels == number_in_study
+        called = calls.classes[labelled]
         number_in_model = card.provenance.classes.index(name) + 1
         if called.size:
             hits[name] = (int(np.count_nonzero(called == number_in_model)), called.size)
+            tallies[name] = class_tally(calls, labelled, number_in_model - 1)
     if not hits:
         return {}
-    return {"hits": hits, "balanced_error": balanced_error(hits)}
+    return {"hits": hits, "tallies": tallies, "balanced_error": balanced_error(hits)}

@@ -35,7 +35,9 @@ COLUMNS = {
         ("margin_mm",),
     ),
     "score": Term(
-        "Score", "The size of the most suspicious area in the margin, weighted by how sure the model is.", limits=("clear_below", "positive_from")
+        "Score",
+        "The most suspicious area in the margin, in mm² weighted by its probability of malignancy.",
+        limits=("clear_below", "positive_from"),
     ),
     "malignant_area_mm2": Term(
         "Malignant", "The area of the regions that count as malignant.", "mm²", ("smallest_region_mm2",)
@@ -58,12 +60,16 @@ RULE = {
         "Clear below", "A scan can be clear only if its score is under this.", limits=("score", "positive_from")
     ),
     "positive_from": Term(
-        "Positive from", "An area is a malignant region from this score on. Between the two limits it is doubtful.", limits=("score", "clear_below")
+        "Positive from",
+        "An area is a malignant region from this score on. Between the two limits it is doubtful.",
+        limits=("score", "clear_below"),
     ),
     "threshold": Term("Threshold", "The probability of malignancy from which a pixel may belong to a region."),
     "smallest_region_mm2": Term("Smallest region", "A speck under this area is not counted, and not painted.", "mm²"),
     "smallest_focus_mm": Term(
-        "Smallest focus", "The width of the smallest tumour that this model was shown to find. Smaller ones may be missed.", "mm"
+        "Smallest focus",
+        "The width of the smallest tumour that this model was shown to find.",
+        "mm",
     ),
     "hidden_area_mm2": Term(
         "Hidden", "The largest area in the margin that has no call, and so could hide a malignant region.", "mm²"

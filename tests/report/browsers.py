@@ -20,7 +20,6 @@ CONTROL = "\ue009"
 ENTER = "\ue007"
 ARROW_RIGHT = "\ue014"
 ARROW_DOWN = "\ue015"
-HOME = "\ue011"
 
 _CHROMIUM_FLAGS = [
     "--headless",

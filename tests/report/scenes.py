@@ -37,9 +37,15 @@ FAINT = disc(45, 70, 9)
 class DrawnMapper(Mapper):
     """Takes the probability of malignancy from `risk`, where the product asks a network."""
 
-    def __init__(self, risk, **options):
-        super().__init__(resolve_settings({"maps": options}), card=ModelCard.read(f"{ROOT}/tests/storage/format-1/model"))
+    def __init__(self, risk, warnings=(), **options):
+        super().__init__(
+            resolve_settings({"maps": options}), card=ModelCard.read(f"{ROOT}/tests/storage/format-1/model")
+        )
         self.risk = np.asarray(risk, np.float32)
+        self.warnings = list(warnings)
+
+    def __call__(self, scan, setup):
+        return replace(super().__call__(scan, setup), warnings=self.warnings)
 
     def calls(self, scan, setup):
         probabilities = np.zeros((5, *SHAPE), np.float32)
@@ -47,7 +53,8 @@ class DrawnMapper(Mapper):
         probabilities[1] = (1 - self.risk) * (X >= 100)
         probabilities[4] = self.risk
         evidence = Evidence(probabilities, TISSUE, GLARE, np.zeros(SHAPE, bool), PIXEL_MM, setup.view)
-        return judge(evidence, replace(rule_for(self.card, setup, self.settings.maps), threshold=0.2))
+        rule = rule_for(self.card, setup, self.settings.maps)
+        return judge(evidence, replace(rule, threshold=0.2, clear_below=0.5, positive_from=1.5))
 
 
 def add_sample(record, out, name, mapper, view="slice", **fields):
@@ -61,6 +68,7 @@ def add_sample(record, out, name, mapper, view="slice", **fields):
         "frequencies_per_mm": [0, 0.2],
         "pixel_size_mm": PIXEL_MM,
         "view": view,
+        "classes": ["adipose", "carcinoma"],
         "samples": [{"sample": name, "reflectance": "cube.tif", **fields}],
     }
     study = load_study(str(write_yaml(inputs / "study.yaml", study_fields)))
@@ -75,7 +83,7 @@ def every_kind_of_sample(out):
     add_sample(record, out, ODD_NAME, DrawnMapper(varied), patient="<b>x</b>", specimen="lump 1", face="deep")
     add_sample(record, out, "clear", DrawnMapper(0.01 + 0 * X), patient="<b>x</b>", specimen="lump 1", face="top")
     add_sample(record, out, "close", DrawnMapper(0.95 * disc(80, 148, 12)), patient="P2")
-    add_sample(record, out, "indeterminate", DrawnMapper(0.3 * AT_OUTLINE), patient="P10")
+    add_sample(record, out, "indeterminate", DrawnMapper(0.3 * disc(80, 160, 9)), patient="P10")
     add_sample(record, out, "surface", DrawnMapper(varied), view="surface", patient="P4")
     add_sample(record, out, "properties", Mapper(resolve_settings({"maps": {"bin": 3}})), patient="P5")
     add_sample(record, out, "trained", DrawnMapper(varied), patient="patient-sim0-001")
