@@ -1,63 +1,111 @@
-"""The classical baseline: a patch's mean spectrum and its co-occurrence texture features."""
+"""What a lab would read from a patch without a network, and the classifiers that it would use."""
 
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-from skimage.feature import graycomatrix, graycoprops
+from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-_DIMMEST = 0.002  # reflectance, about the noise
-_GREY_LEVELS = 12
-_GREY_RANGE = 5  # standard deviations that the levels span
-_DISTANCES = 1, 2, 4  # pixels
-_ANGLES = np.arange(4) * np.pi / 4
-_PROPERTIES = "contrast", "homogeneity", "energy", "correlation", "entropy"
-_LEAST_SPREAD = 1e-6
+from sfdi_dist.evaluation.texture import texture_features
+from sfdi_dist.kernels import f32, kernel
+from sfdi_dist.settings import PATCH
+
+_DIMMEST = f32(0.002)  # reflectance, about the noise
+_HALF = PATCH // 2
+_PATCHES_AT_ONCE = 128  # so that their co-occurrence matrices stay in the processor's cache
+
+
+@kernel
+def _sum_patches(images: np.ndarray, centres: np.ndarray, sums: np.ndarray) -> None:
+    """Fill `sums` (n, layer) from the patches of `images` (layer, y, x), as far as they lie in the frame."""
+    layers, height, _ = images.shape
+    for layer in range(layers):
+        for patch in range(len(centres)):
+            top = max(centres[patch, 0] - _HALF, 0)
+            bottom = min(centres[patch, 0] + _HALF + 1, height)
+            left = max(centres[patch, 1] - _HALF, 0)
+            right = centres[patch, 1] + _HALF + 1
+            total = f32(0)
+            for y in range(top, bottom):
+                row = images[layer, y, left:right]
+                for x in range(row.size):
+                    total += row[x]
+            sums[patch, layer] = total
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Patches of one image, which may overlap and may reach past its frame. Only their tissue is read."""
+
+    cube: np.ndarray  # float32 reflectance (wavelength, frequency, y, x)
+    is_tissue: np.ndarray  # bool (y, x)
+    centres: np.ndarray  # int (n, 2): each patch's row and column, at most half a patch past the frame's far edges
+
+    @classmethod
+    def stacked(cls, patches: np.ndarray, frequencies: int) -> Self:
+        """Separate patches (n, 31, 31, channel), as one tall image. A pixel that is 0 in all channels is unknown."""
+        count = len(patches)
+        cube = np.moveaxis(patches, -1, 0).reshape(-1, frequencies, count * PATCH, PATCH)
+        centres = np.column_stack([_HALF + PATCH * np.arange(count), np.full(count, _HALF)])
+        return cls(np.ascontiguousarray(cube, f32), cube.any(axis=(0, 1)), centres)
+
+    @cached_property
+    def _logs(self) -> np.ndarray:
+        logs = np.clip(self.cube, _DIMMEST, 1)
+        return np.log(logs, out=logs)
+
+    def _sums(self, images: np.ndarray) -> np.ndarray:
+        """(layer, y, x) -> (n, layer), over each patch's tissue."""
+        sums = np.empty((len(self.centres), len(images)), f32)
+        _sum_patches(np.where(self.is_tissue, images, f32(0)), self.centres, sums)
+        return sums
+
+    def tissue_pixels(self) -> np.ndarray:
+        """(n,): how many of each patch's pixels show tissue."""
+        return self._sums(np.ones((1, *self.is_tissue.shape), f32))[:, 0]
+
+    def _means(self, cube: np.ndarray) -> np.ndarray:
+        sums = np.concatenate([self._sums(of_wavelength) for of_wavelength in cube], axis=1)
+        return sums / np.maximum(self.tissue_pixels(), 1)[:, None]
+
+    def mean_reflectance(self) -> np.ndarray:
+        """(wavelength, frequency, n)."""
+        return self._means(self.cube).T.reshape(*self.cube.shape[:2], -1)
+
+    def mean_log_spectrum(self) -> np.ndarray:
+        """(n, channel)."""
+        return self._means(self._logs)
+
+    def spectrum_and_texture(self) -> np.ndarray:
+        """(n, feature): the mean log spectrum, and then the `texture_features` of each frequency."""
+        # One image for each frequency, averaged over wavelength to quieten its noise.
+        by_frequency = np.where(self.is_tissue, self._logs.mean(axis=0), f32(0))
+        return np.concatenate([self.mean_log_spectrum(), *map(self._texture, by_frequency)], axis=1)
+
+    def _texture(self, image: np.ndarray) -> np.ndarray:
+        """(y, x) -> (n, feature)."""
+        windows = _windows(image)
+        masks = _windows(self.is_tissue)
+        features = []
+        for first in range(0, len(self.centres), _PATCHES_AT_ONCE):
+            rows, columns = self.centres[first : first + _PATCHES_AT_ONCE].T
+            features.append(texture_features(windows[rows, columns], masks[rows, columns]))
+        return np.concatenate(features)
+
+
+def _windows(image: np.ndarray) -> np.ndarray:
+    """A view (row, column, 31, 31) of the patch around each pixel of (y, x), with zeros outside the frame."""
+    return sliding_window_view(np.pad(image, (_HALF, 2 * _HALF)), (PATCH, PATCH))
 
 
 def classical_features(patches: np.ndarray, frequencies: int) -> np.ndarray:
-    """Describe patches as a lab would without a network.
-
-    Parameters
-    ----------
-    patches
-        Reflectance (n, y, x, channel), whose channels run through the frequencies of each wavelength in turn.
-    frequencies
-        The number of frequencies.
-
-    Returns
-    -------
-    (n, feature). The mean log spectrum comes first. Then, for each frequency, come the spread, the skew, and five
-    co-occurrence properties at three distances, as their mean and their range over four directions.
-
-    References
-    ----------
-    Haralick, Shanmugam and Dinstein 1973, IEEE Trans. Syst. Man Cybern. 3, 610.
-    """
-    count, height, width, _ = patches.shape
-    logs = np.log(np.clip(patches, _DIMMEST, 1))
-    # One image for each frequency, averaged over wavelength to quieten its noise.
-    by_frequency = logs.reshape(count, height, width, -1, frequencies).mean(axis=3)
-    images = np.moveaxis(by_frequency, -1, 1).reshape(-1, height, width)
-    spread = images.std(axis=(1, 2), keepdims=True) + _LEAST_SPREAD
-    standardised = (images - images.mean(axis=(1, 2), keepdims=True)) / spread
-    skew = (standardised * standardised**2).mean(axis=(1, 2))
-    by_angle = _cooccurrence_properties(standardised)
-    parts = [logs.mean(axis=(1, 2)), np.log(spread), skew, by_angle.mean(axis=-1), np.ptp(by_angle, axis=-1)]
-    return np.concatenate([part.reshape(count, -1) for part in parts], axis=1)
-
-
-def _cooccurrence_properties(images: np.ndarray) -> np.ndarray:
-    """Images (n, y, x) of zero mean and unit spread -> (n × distance, property, angle)."""
-    levels = (images / _GREY_RANGE + 0.5) * _GREY_LEVELS
-    grey = np.clip(levels, 0, _GREY_LEVELS - 1).astype(np.uint8)
-    matrices = [graycomatrix(image, _DISTANCES, _ANGLES, _GREY_LEVELS, symmetric=True) for image in grey]
-    # Joined along the axis of distances, so that one call serves every image.
-    joined = np.concatenate(matrices, axis=2)
-    return np.stack([graycoprops(joined, name) for name in _PROPERTIES], axis=1)
+    """`Patches.spectrum_and_texture` of reflectance (n, 31, 31, channel), in which frequency runs fastest."""
+    return Patches.stacked(patches, frequencies).spectrum_and_texture()
 
 
 def classical_classifiers(seed: int) -> dict[str, Any]:
