@@ -1,0 +1,146 @@
+"""One frame of stripes for each wavelength and each frequency above zero, calibrated against a reference.
+
+Each frame gives its stripes' depth, which is their amplitude over the level. The level is the same picture in all of a
+wavelength's frames, and is sharpest in the one with the finest stripes. So that frame's level gives R at fx = 0, and
+times each frame's depth it gives R at that frame's frequency.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from sfdi_dist.acquisition.calibration import exposures
+from sfdi_dist.acquisition.checks import channel_name
+from sfdi_dist.acquisition.digests import content_digests
+from sfdi_dist.acquisition.measurement import Measurement, about
+from sfdi_dist.acquisition.noise import Window
+from sfdi_dist.acquisition.order import with_axes_of
+from sfdi_dist.acquisition.snapshot_reference import (
+    SnapshotChannel,
+    SnapshotReference,
+    less_dark,
+    read_snapshot_reference,
+    striped_frequencies,
+)
+from sfdi_dist.acquisition.stripes import Stripes
+from sfdi_dist.errors import SfdiError
+from sfdi_dist.optics.exposure import saturated
+from sfdi_dist.optics.quality import Quality
+from sfdi_dist.optics.snapshot import Contrast, fit_contrast, level_of, shows_stripes
+from sfdi_dist.study.schema import Sample, Setup
+from sfdi_dist.study.stacks import read_stack
+
+_MOST_LEFT_OUT = 0.4  # of the frames
+
+Fits = list[dict[int, Contrast]]  # for each wavelength, by the frequency's position; a lost frame has none
+
+
+def applies(setup: Setup, sample: Sample) -> bool:
+    """Whether the sample names raw frames, and the study has one phase."""
+    return sample.images is not None and setup.is_snapshot
+
+
+def acquire(setup: Setup, sample: Sample, light_model: str) -> Measurement:
+    """Read the sample's frames and its reference's, and measure the one against the other."""
+    setup = setup.for_sample(sample)
+    reference = read_snapshot_reference(setup, light_model)
+    frames = read_stack(str(sample.images), with_axes_of(sample, setup), raw=True)
+    return measure_snapshots(frames, reference, setup, sample)
+
+
+def measure_snapshots(frames: np.ndarray, reference: SnapshotReference, setup: Setup, sample: Sample) -> Measurement:
+    """Check and calibrate frames that are already in memory.
+
+    Parameters
+    ----------
+    frames
+        The sample's counts, as (wavelength, frequency above zero, 1, y, x).
+    reference
+        Its reference.
+    setup
+        The instrument.
+    sample
+        Its entry in the study, for its exposure and dark frames.
+    """
+    source = str(sample.images)
+    size = frames.shape[-2:]
+    if size != reference.quality.shape[-2:]:
+        raise SfdiError(
+            f"{source} has frames of size {size}, but its reference {reference.source} has "
+            f"{reference.quality.shape[-2:]}. Scan both with the same camera settings."
+        )
+    clipped = saturated(frames, setup.saturation)
+    quality = reference.quality | (clipped * np.uint8(Quality.SATURATED))
+    counts = less_dark(frames, sample, setup)
+    finite = np.isfinite(counts).all(axis=1)
+    exposure_ratio = exposures(sample, setup) / reference.exposure
+
+    cube = np.full((*reference.rd.shape, *size), np.nan, np.float32)
+    fits: Fits = []
+    for wavelength, channels in enumerate(reference.channels):
+        snapshots = dict(zip(striped_frequencies(setup), counts[wavelength], strict=True))
+        valid = (quality[wavelength] == 0) & finite[wavelength]
+        contrasts = _fit_frames(snapshots, valid, channels)
+        fits.append(contrasts)
+        if len(contrasts) < len(snapshots):
+            quality[wavelength] |= np.uint8(Quality.SPOILT)
+        if not contrasts:
+            continue
+
+        finest = max(contrasts, key=lambda frequency: setup.frequencies_per_mm[frequency])
+        level = level_of(snapshots[finest], valid, contrasts[finest])
+        scales = (reference.rd[wavelength] / exposure_ratio[wavelength, finest]).astype(np.float32)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            relative_level = level / channels[finest].level
+            if min(setup.frequencies_per_mm) == 0:
+                cube[wavelength, setup.lowest_frequency] = scales[setup.lowest_frequency] * relative_level
+            for frequency, contrast in contrasts.items():
+                relative_depth = contrast.depth() / channels[frequency].depth
+                cube[wavelength, frequency] = scales[frequency] * relative_level * relative_depth
+
+    notes = _left_out_frames(fits, setup, source)
+    reference_fits = [{index: channel.contrast for index, channel in row.items()} for row in reference.channels]
+    return Measurement(
+        source=source,
+        cube=cube,
+        quality=quality,
+        digests=content_digests(frames),
+        remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
+        warnings=reference.warnings + about(source, notes),
+        stripes=Stripes(partial(_phasors, fits, size), partial(_phasors, reference_fits, size), reference.fringes.pitch),
+    )
+
+
+def _fit_frames(
+    snapshots: dict[int, np.ndarray], valid: np.ndarray, channels: dict[int, SnapshotChannel]
+) -> dict[int, Contrast]:
+    """The fit to each of one wavelength's frames that shows its reference's stripes, by the frequency's position."""
+    contrasts = {}
+    for frequency, frame in snapshots.items():
+        contrast = fit_contrast(frame, valid, channels[frequency].carrier)
+        if shows_stripes(frame, valid, contrast):
+            contrasts[frequency] = contrast
+    return contrasts
+
+
+def _left_out_frames(fits: Fits, setup: Setup, source: str) -> list[str]:
+    """A sentence on each frame without a fit. Raise SfdiError if there are so many that the others are in doubt."""
+    names = []
+    for wavelength, contrasts in enumerate(fits):
+        missing = [frequency for frequency in striped_frequencies(setup) if frequency not in contrasts]
+        names += [channel_name(setup, wavelength, frequency) for frequency in missing]
+    frame_count = len(fits) * len(striped_frequencies(setup))
+    # Frames that are out of order misplace two at least, and may leave others at the wrong wavelength unseen.
+    if len(names) == frame_count or len(names) > max(1, _MOST_LEFT_OUT * frame_count):
+        raise SfdiError(
+            f"{source}: {len(names)} of {frame_count} frames do not show their reference's stripes, the first at "
+            f"{names[0]}. Check that this is the right file, and that its frames are in the reference's order. If "
+            "the stripes are too faint, leave those channels out with `use`."
+        )
+    return [f"the frame at {name} does not show its reference's stripes, and was left out." for name in names]
+
+
+def _phasors(fits: Fits, size: tuple[int, ...], wavelength: int, frequency: int, window: Window) -> np.ndarray:
+    if frequency not in fits[wavelength]:
+        return np.zeros(size, np.complex64)[window]
+    return fits[wavelength][frequency].phasors[window]
