@@ -1,11 +1,13 @@
 """What a verdict is made from: the model's view of a scan, and the rule by which it is judged."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Literal, Protocol
 
 import numpy as np
 
 from sfdi_dist.acquisition.scan import Scan
+from sfdi_dist.mapping.matching import needs_resampling, resampled_back, resampled_cube, with_channels_of
 from sfdi_dist.mapping.specimen import specimen_of
 from sfdi_dist.mapping.verdict import Evidence, Rule
 from sfdi_dist.models.card import ModelCard
@@ -31,8 +33,12 @@ class Assessor(Protocol):
 
 
 def gather_evidence(model: Assessor, scan: Scan, setup: Setup, options: Maps) -> Evidence:
-    """`evidence_of` a study's scan."""
-    return evidence_of(model, scan, setup.instrument(), setup.view, options)
+    """`evidence_of` a study's scan, which may have other channels than the model needs."""
+    trained_on = model.card.provenance.instrument
+    scanned_by = setup.instrument()
+    scan = with_channels_of(trained_on, scan, scanned_by)
+    instrument = trained_on.model_copy(update={"pixel_size_mm": scanned_by.pixel_size_mm})
+    return evidence_of(model, scan, instrument, setup.view, options)
 
 
 def evidence_of(
@@ -45,9 +51,16 @@ def evidence_of(
 ) -> Evidence:
     """Run the model over a scan of this instrument, and find the specimen and what cannot be called in it.
 
-    Training gives a `fold`, to map one of its own patients as if it were new.
+    The scan has the model's channels. If its pixels have another size, only the model sees it resampled, so that all
+    masks and distances are the scan's own. Training gives a `fold`, to map one of its own patients as if it were new.
     """
-    probabilities, unfamiliar = model.assess(scan.cube, context=options.context, stride=options.stride, fold=fold)
+    trained_on = model.card.provenance.instrument
+    assess = partial(model.assess, context=options.context, stride=options.stride, fold=fold)
+    if needs_resampling(trained_on, instrument):
+        cube = resampled_cube(scan.cube, instrument.pixel_size_mm, trained_on.pixel_size_mm)
+        probabilities, unfamiliar = resampled_back(*assess(cube), scan.cube.shape[-2:])
+    else:
+        probabilities, unfamiliar = assess(scan.cube)
     return Evidence(
         probabilities=probabilities,
         tissue=specimen_of(scan, instrument),
@@ -70,7 +83,15 @@ def _unmeasured(scan: Scan, darkest: float) -> np.ndarray:
 
 def rule_for(card: ModelCard, setup: Setup, options: Maps) -> Rule:
     """`rule_of` a model, for a study that may call malignant a class which the model has not seen."""
-    return replace(rule_of(card, options), untrained_malignant=_untrained_malignant(card, setup))
+    rule = replace(rule_of(card, options), untrained_malignant=_untrained_malignant(card, setup))
+    trained_on = card.provenance.instrument
+    if not needs_resampling(trained_on, setup.instrument()):
+        return rule
+    resampling = (
+        f"It learnt from pixels of {trained_on.pixel_size_mm:g} mm, and this scan was resampled from "
+        f"{setup.pixel_size_mm:g} mm."
+    )
+    return replace(rule, foci_found=f"{rule.foci_found} {resampling}")
 
 
 def rule_of(card: ModelCard, options: Maps) -> Rule:

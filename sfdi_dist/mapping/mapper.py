@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sfdi_dist.acquisition.scan import Scan
-from sfdi_dist.errors import UsageError
 from sfdi_dist.mapping.estimator import PropertyEstimator, PropertyMaps
 from sfdi_dist.mapping.evidence import gather_evidence, rule_for
+from sfdi_dist.mapping.matching import require_mappable
 from sfdi_dist.mapping.named_maps import NamedMap, Quantity, quantities
 from sfdi_dist.mapping.photo import true_colour
 from sfdi_dist.mapping.properties import ScanInversion, spoilt_wavelengths
@@ -101,15 +101,9 @@ class Mapper:
         return Model(self.card, self.model_folder)
 
     def require_same_instrument(self, setup: Setup, study_path: str) -> None:
-        """Refuse a study whose wavelengths, frequencies, pixel size or polarisers are not the model's."""
-        if self.card is None:
-            return
-        differences = self.card.provenance.instrument.differences(setup.instrument())
-        if differences:
-            raise UsageError(
-                f"{study_path} is from another instrument than the model's: {'; '.join(differences)}. Train a model "
-                "on this instrument, or use `sfdi properties`, which needs none."
-            )
+        """Refuse a study that lacks the model's channels, or whose pixel size or polarisers are too unlike its own."""
+        if self.card is not None:
+            require_mappable(self.card.provenance.instrument, setup.instrument(), study_path)
 
     def __call__(self, scan: Scan, setup: Setup) -> SampleMaps:
         """Every map of a scan that the settings, its wavelengths and the model allow."""

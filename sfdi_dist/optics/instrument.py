@@ -5,7 +5,7 @@ import numpy as np
 from sfdi_dist.settings import Strict
 
 # How far two instruments may differ and still count as one, as a fraction.
-_TOLERANCES = {"wavelengths_nm": 0.002, "frequencies_per_mm": 0.01, "pixel_size_mm": 0.02, "crossed_polarisers": 0}
+TOLERANCES = {"wavelengths_nm": 0.002, "frequencies_per_mm": 0.01, "pixel_size_mm": 0.02}
 
 
 class Instrument(Strict):
@@ -26,13 +26,3 @@ class Instrument(Strict):
         """The channel at the lowest frequency, for each wavelength."""
         first = int(np.argmin(self.frequencies_per_mm))
         return np.arange(first, self.channels, len(self.frequencies_per_mm))
-
-    def differences(self, other: "Instrument") -> list[str]:
-        """How `other` departs from this one, beyond rounding, as a phrase for each field."""
-        found = []
-        for name, tolerance in _TOLERANCES.items():
-            ours = getattr(self, name)
-            theirs = getattr(other, name)
-            if np.shape(ours) != np.shape(theirs) or not np.allclose(theirs, ours, rtol=tolerance, atol=0):
-                found.append(f"{name} is {theirs}, not {ours}")
-        return found

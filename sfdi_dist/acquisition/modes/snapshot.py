@@ -107,7 +107,11 @@ def measure_snapshots(frames: np.ndarray, reference: SnapshotReference, setup: S
         digests=content_digests(frames),
         remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
         warnings=reference.warnings + about(source, notes),
-        stripes=Stripes(partial(_phasors, fits, size), partial(_phasors, reference_fits, size), reference.fringes.pitch),
+        stripes=Stripes(
+            sample=partial(_phasors, fits, size),
+            reference=partial(_phasors, reference_fits, size),
+            pitch=reference.fringes.pitch,
+        ),
     )
 
 
