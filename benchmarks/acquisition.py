@@ -104,7 +104,7 @@ def print_simulated() -> None:
     for frequencies in ((0, 0.2), (0, 0.15, 0.61, 1.37)):
         for phases in (3, 1):
             instrument = VirtualInstrument((550, 700), frequencies, phases)
-            row(frequencies, phases, *simulated_errors(Cohort(2, instrument=instrument, spread=True)))
+            row(frequencies, phases, *simulated_errors(Cohort(2, instrument=instrument)))
 
 
 def print_times() -> None:

@@ -94,7 +94,8 @@ def _cached_reference(setup_json: str, light_model: str, _files_fingerprint: str
     fringes = _fringes(channels, setup, source)
     lit = np.array([_lit(by_frequency) for by_frequency in channels])
     doubts = checks.saturation_doubts(clipped, lit_pixels=clipped[0].size)
-    doubts += checks.scale_doubts(fringes, setup, span=frames.shape[fringes.axis])
+    none_left_out = np.zeros(fringes.pitch.shape, bool)
+    doubts += checks.scale_doubts(fringes, none_left_out, setup, span=frames.shape[fringes.axis])
     return SnapshotReference(
         source=source,
         channels=channels,

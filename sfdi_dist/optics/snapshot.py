@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from sfdi_dist.kernels import f32
-from sfdi_dist.optics.fringes import ALONG_X, ALONG_Y, TINY
+from sfdi_dist.optics.fringes import ALONG_X, ALONG_Y, TINY, sample_lines
 from sfdi_dist.optics.smoothing import blurred, cell_sums, enlarged
 
 # Standard deviations of Gaussian windows in periods, as (along the stripes, across them). docs/study.md says how they
@@ -173,6 +173,16 @@ def shows_stripes(frame: np.ndarray, valid: np.ndarray, contrast: Contrast) -> b
     turn_per_cell = np.angle((angles[:, 1:] * angles[:, :-1].conj()).sum())
     change_of_pitch = abs(turn_per_cell) * cells_per_period / (2 * np.pi)
     return bool(steadiness > _STEADY_FROM and change_of_pitch < _SAME_PITCH_WITHIN)
+
+
+def strength_of_stripes(frame: np.ndarray, carrier: Carrier) -> float:
+    """A rough depth of the carrier's stripes in a frame, from a few of its lines. It is NaN for a black frame."""
+    counts, cosine, sine = (sample_lines(image, carrier.axis) for image in (frame, carrier.cosine, carrier.sine))
+    counts = np.nan_to_num(counts)
+    taper = np.hanning(counts.shape[-1])
+    variation = (counts - counts.mean(axis=-1, keepdims=True)) * taper
+    amplitude = 2 * np.hypot((variation * cosine).sum(axis=-1), (variation * sine).sum(axis=-1)).mean() / taper.sum()
+    return float(amplitude / counts.mean()) if counts.mean() > 0 else np.nan
 
 
 def level_of(frame: np.ndarray, valid: np.ndarray, contrast: Contrast) -> np.ndarray:

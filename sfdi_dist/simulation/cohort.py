@@ -1,6 +1,6 @@
 """A cohort of simulated patients: their specimens, their scans and the truth about them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, get_args
@@ -183,6 +183,8 @@ class Cohort:
         if self.instrument.profile_per_mm:
             profile = self.profile_frames(index, case.specimen)
             study_files.write_image(f"{folder}/scans/{case.name}-profile.tif", profile)
+        if self.instrument.takes_dark_frames:
+            self._write_dark(f"{folder}/scans/{case.name}-dark.tif", self._in_the_dark().frames(index, case.specimen))
         study_files.write_image(f"{folder}/labels/{case.name}.tif", case.specimen.labels)
         study_files.write_truth(f"{folder}/truth/{case.name}", case.specimen, self.view)
 
@@ -192,6 +194,9 @@ class Cohort:
         reference: dict[str, Any] = self._write_reference_scan(folder, height_mm=0)
         reference["properties"] = "phantom.csv"
         reference["exposure_ms"] = NOMINAL_EXPOSURE_MS
+        if self.instrument.takes_dark_frames:
+            reference["dark"] = "scans/phantom-dark.tif"
+            self._write_dark(f"{folder}/{reference['dark']}", self._in_the_dark().phantom_frames())
         if self.raised_mm:
             reference["raised"] = [
                 {"height_mm": height_mm, **self._write_reference_scan(folder, height_mm)}
@@ -207,6 +212,12 @@ class Cohort:
     def _reflectance_per_count(self) -> np.ndarray:
         true_reflectance = self.instrument.phantom_reflectance()
         return true_reflectance / demodulate(self.phantom_frames())
+
+    def _in_the_dark(self) -> "Cohort":
+        return replace(self, instrument=self.instrument.darkened(), flaws=Flaws())
+
+    def _write_dark(self, path: str, frames: np.ndarray) -> None:
+        study_files.write_scan(path, frames, self.instrument.darkened())
 
     def _rng(self, stream: _Stream, index: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream, index])
@@ -261,6 +272,8 @@ class Cohort:
         }
         if self.instrument.profile_per_mm:
             row["profile"] = f"scans/{name}-profile.tif"
+        if self.instrument.takes_dark_frames:
+            row["dark"] = f"scans/{name}-dark.tif"
         return row
 
     def _write_reference_scan(self, folder: str, height_mm: float) -> dict[str, str]:
@@ -288,6 +301,10 @@ class Cohort:
         fault = self._fault_of(None)
         frames = self.instrument.scan(rng, slab, flaws=Flaws().with_fault(fault))
         study_files.write_scan(f"{folder}/{row['images']}", frames, self.instrument, fault)
+        if self.instrument.takes_dark_frames:
+            row["dark"] = f"scans/{name}-dark.tif"
+            dark = self.instrument.darkened().scan(self._rng(_Stream.PHANTOM_SAMPLE, index), slab)
+            self._write_dark(f"{folder}/{row['dark']}", dark)
         study_files.write_phantom_table(f"{folder}/{row['expected']}", table)
         return row
 

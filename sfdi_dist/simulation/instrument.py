@@ -66,6 +66,7 @@ class VirtualInstrument:
     flat_frame : whether fx = 0 is plain white, saved as one frame, in place of a frame for each phase.
     colour : whether three wavelengths are saved as the red, green and blue of one picture, with no cross-talk.
     profile_per_mm : the frequency of extra `profile` frames, whose stripes shift with height, if there are any.
+    projector_on : without it the camera sees only the room's light; see `darkened`.
     """
 
     wavelengths_nm: tuple[float, ...] = (490, 550, 600, 700)
@@ -81,6 +82,7 @@ class VirtualInstrument:
     flat_frame: bool = False
     colour: bool = False
     profile_per_mm: float | None = None
+    projector_on: bool = True
 
     def __post_init__(self) -> None:
         if self.colour and len(self.wavelengths_nm) != 3:
@@ -114,6 +116,16 @@ class VirtualInstrument:
         if self.profile_per_mm is None:
             raise UsageError("The instrument takes no profile frames. Give it `profile_per_mm`.")
         return replace(self, frequencies_per_mm=(self.profile_per_mm,), phases=3, repeats=1)
+
+    @property
+    def takes_dark_frames(self) -> bool:
+        """Whether fx = 0 is measured by a frame's level, from which room light must be subtracted."""
+        return self.phases == 1 or self.flat_frame
+
+    def darkened(self) -> "VirtualInstrument":
+        """This instrument as it takes dark frames: one for each wavelength, with the projector off."""
+        finest = (max(self.frequencies_per_mm),)
+        return replace(self, frequencies_per_mm=finest, phases=1, repeats=1, flat_frame=False, projector_on=False)
 
     def scan_phantom(
         self,
@@ -206,6 +218,8 @@ class VirtualInstrument:
         brightness = self.light_level * exposure_ms / NOMINAL_EXPOSURE_MS
         white_counts = (brightness * _WHITE_LEVEL * _vignette(shape)).astype(np.float32)
         room_light = rng.uniform(*_ROOM_LIGHT_RANGE)
+        if not self.projector_on:
+            (rng,) = rng.spawn(1)  # given a scan's random stream, dark frames have its room light but not its noise
 
         channels = (len(self.wavelengths_nm), len(self.projected_frequencies))
         frames = np.empty((self.repeats, *channels, self.phases, *shape), np.uint16)
@@ -225,6 +239,8 @@ class VirtualInstrument:
         fx = self.projected_frequencies[frequency]
         unmodulated = scene.harmonics[0][wavelength, 0]
         modulated = [rd[wavelength, 1 + frequency] for rd in scene.harmonics]
+        if not self.projector_on:
+            return np.float32(room_light) * unmodulated
         if fx == 0 and self.flat_frame:
             return np.float32((_STRIPE_MEAN + _STRIPE_AMPLITUDE) ** self.projector_gamma + room_light) * unmodulated
 

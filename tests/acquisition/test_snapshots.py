@@ -4,8 +4,14 @@ import numpy as np
 import pytest
 
 from benchmarks import acquisition
+from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.optics.quality import Quality
+from sfdi_dist.simulation.cohort import Cohort
+from sfdi_dist.simulation.instrument import VirtualInstrument
+from sfdi_dist.study.loading import load_study
+from sfdi_dist.study.schema import Reference
+from sfdi_dist.study.spectral_tables import reference_reflectance
 from tests.helpers import needs_shared
 
 REFERENCE_RD = np.array([[0.6, 0.4, 0.3, 0.2], [0.5, 0.3, 0.2, 0.1]])
@@ -78,8 +84,13 @@ def test_a_black_frame_costs_only_its_channel(scan):
     assert "700 nm and 0.3 mm⁻¹ does not show" in found.warnings[0]
 
 
-def test_frames_in_another_order_are_refused(lab, scan):
+def test_a_scan_without_stripes_is_refused(scan):
     with pytest.raises(SfdiError, match="of 6 frames do not show their reference's stripes"):
+        scan(np.random.default_rng(0).integers(5000, 5100, (6, 64, 200), dtype=np.uint16))
+
+
+def test_frames_in_another_order_are_refused(lab, scan):
+    with pytest.raises(SfdiError, match="another order than its reference's"):
         scan(snapshots(SAMPLE_RD, 1).swapaxes(0, 1))
     lab.save("phantom.tif", snapshots(REFERENCE_RD, 0)[:, ::-1])
     with pytest.raises(SfdiError, match="another order than declared"):
@@ -106,3 +117,13 @@ def test_real_phantoms_have_their_known_properties():
     errors = list(acquisition.real_phantom_errors().values())
     assert len(errors) == 6
     assert np.abs(errors).max() <= 8
+
+
+@pytest.mark.parametrize("layout", [{}, {"colour": True, "repeats": 2}])
+def test_a_simulated_phantom_has_its_known_properties_despite_room_light(tmp_path, layout):
+    instrument = VirtualInstrument((630, 540, 470), (0, 0.2), phases=1, pixel_size_mm=0.25, **layout)
+    cohort = Cohort(0, (64, 120), instrument=instrument, phantom_samples=((0.05, 1.2),))
+    study = load_study(cohort.write_study(str(tmp_path)))
+    cube = read_scan(study, study.samples[0], "transport").cube
+    known = reference_reflectance(study, Reference(images="-", properties=study.samples[0].expected), "transport")
+    np.testing.assert_allclose(np.nanmedian(cube, axis=(2, 3)), known, rtol=0.03)  # the lamp drifts by 1%

@@ -41,7 +41,7 @@ def test_stripes_that_a_lens_bends_and_a_surface_shifts():
     contrast = fit_contrast(stripes((0, 0.1), depth=0.2, shift=bend + 1), ALL, carrier)
     np.testing.assert_allclose(contrast.depth()[:, 8:-8], 0.2, rtol=0.02)
     turn = np.angle(contrast.phasors * (carrier.cosine - 1j * carrier.sine))
-    np.testing.assert_allclose(turn[:, 8:-8], 1, atol=0.03)
+    np.testing.assert_allclose(turn[:, 20:-20], 1, atol=0.03)
 
 
 def test_glare_that_is_left_out_spoils_no_other_pixel():

@@ -6,6 +6,7 @@ times each frame's depth it gives R at that frame's frequency.
 """
 
 from functools import partial
+from itertools import permutations
 
 import numpy as np
 
@@ -26,11 +27,12 @@ from sfdi_dist.acquisition.stripes import Stripes
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.exposure import saturated
 from sfdi_dist.optics.quality import Quality
-from sfdi_dist.optics.snapshot import Contrast, fit_contrast, level_of, shows_stripes
+from sfdi_dist.optics.snapshot import Contrast, fit_contrast, level_of, shows_stripes, strength_of_stripes
 from sfdi_dist.study.schema import Sample, Setup
 from sfdi_dist.study.stacks import read_stack
 
 _MOST_LEFT_OUT = 0.4  # of the frames
+_PLAINLY_STRONGER = 2
 
 Fits = list[dict[int, Contrast]]  # for each wavelength, by the frequency's position; a lost frame has none
 
@@ -79,6 +81,12 @@ def measure_snapshots(frames: np.ndarray, reference: SnapshotReference, setup: S
     fits: Fits = []
     for wavelength, channels in enumerate(reference.channels):
         snapshots = dict(zip(striped_frequencies(setup), counts[wavelength], strict=True))
+        if _out_of_order(snapshots, channels):
+            raise SfdiError(
+                f"{source}: its frames are in another order than its reference's: at "
+                f"{setup.wavelengths_nm[wavelength]:g} nm one has the stripes of another frequency. Save both alike, "
+                "or give this sample its own `axes`."
+            )
         valid = (quality[wavelength] == 0) & finite[wavelength]
         contrasts = _fit_frames(snapshots, valid, channels)
         fits.append(contrasts)
@@ -113,6 +121,21 @@ def measure_snapshots(frames: np.ndarray, reference: SnapshotReference, setup: S
             pitch=reference.fringes.pitch,
         ),
     )
+
+
+def _out_of_order(snapshots: dict[int, np.ndarray], channels: dict[int, SnapshotChannel]) -> bool:
+    """Whether one wavelength's frames show the stripes of some frequency in another's place.
+
+    Texture can pass for stripes, but it is the same in every frame.
+    """
+    for place, other in permutations(snapshots, 2):
+        intruding = strength_of_stripes(snapshots[place], channels[other].carrier)
+        in_their_place = strength_of_stripes(snapshots[other], channels[other].carrier)
+        if intruding > _PLAINLY_STRONGER * in_their_place:
+            expected = strength_of_stripes(snapshots[place], channels[place].carrier)
+            if intruding > expected:
+                return True
+    return False
 
 
 def _fit_frames(
