@@ -66,6 +66,13 @@ def _numbers(text: str) -> tuple[float, ...]:
         raise typer.BadParameter(f"{text!r} is not a list of numbers with commas between them.") from None
 
 
+def _two_numbers(text: str) -> tuple[float, ...]:
+    numbers = _numbers(text)
+    if len(numbers) != 2:
+        raise typer.BadParameter(f"{text!r} is not two numbers with a comma between them, such as 0.02,1.5.")
+    return numbers
+
+
 @app.callback(invoke_without_command=True)
 def _sfdi(version: Annotated[bool, Option("--version", help="Show the version.")] = False) -> None:
     """From raw SFDI scans to optical property maps and margin maps. A research tool, not a medical device."""
@@ -124,6 +131,12 @@ def _simulate(
     objects: Annotated[str, Option(help="Any of ink,suture,clip,label.")] = "",
     without: Annotated[BenignTissue | None, Option(help="Leave this tissue out.")] = None,
     prevalence: Annotated[float, Option(min=0, max=1, help="The chance of each backdrop, film, dome and object.")] = 1,
+    raised_mm: Annotated[str, Option(help="Also scan the reference at these heights, as 5,10, to measure height.")] = "",
+    profile_per_mm: Annotated[float | None, Option(min=0, help="Also take profile frames at this frequency.")] = None,
+    phantom: Annotated[
+        list[str] | None,
+        Option(metavar="MUA,MUSP", help="Add a flat phantom of known properties, μs′ at 500 nm. May be repeated."),
+    ] = None,
     preset: shared.Preset = None,
     seed: shared.Seed = None,
     light_model: shared.LightModel = None,
@@ -139,6 +152,7 @@ def _simulate(
         "frequencies_per_mm": _numbers(frequencies),
         "phases": phases,
         "pixel_size_mm": pixel_size_mm,
+        "profile_per_mm": profile_per_mm,
     }
     cohort = {
         "patients": patients,
@@ -156,6 +170,8 @@ def _simulate(
         "objects": _words(objects),
         "without": without,
         "prevalence": prevalence,
+        "raised_mm": _numbers(raised_mm),
+        "phantom_samples": tuple(_two_numbers(text) for text in phantom or []),
     }
     raise Exit(main(out, instrument, cohort, _options(context)))
 
@@ -183,6 +199,7 @@ def _properties(
     study: shared.Study,
     out: shared.Out,
     model: Annotated[str | None, Option(help="For --solver network.")] = None,
+    watch: shared.Watch = False,
     bin: shared.Bin = None,
     save_reflectance: shared.SaveReflectance = None,
     uncertainty: shared.Uncertainty = None,
@@ -196,7 +213,7 @@ def _properties(
     """Optical property maps. Needs no labels and no trained model."""
     from sfdi_dist.commands.properties import main
 
-    raise Exit(main(study, out, model, _options(context)))
+    raise Exit(main(study, out, model, _options(context), watch=watch))
 
 
 @app.command("ingest")
@@ -268,6 +285,7 @@ def _map(
     study: shared.Study,
     model: shared.Model,
     out: shared.Out,
+    watch: shared.Watch = False,
     bin: shared.Bin = None,
     save_reflectance: shared.SaveReflectance = None,
     uncertainty: shared.Uncertainty = None,
@@ -286,7 +304,7 @@ def _map(
     """Margin maps and property maps of whole images."""
     from sfdi_dist.commands.map import main
 
-    raise Exit(main(study, model, out, _options(context)))
+    raise Exit(main(study, model, out, _options(context), watch=watch))
 
 
 @app.command("synthesize")

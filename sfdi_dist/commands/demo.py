@@ -17,6 +17,7 @@ _AS_SPECIMENS_ARRIVE = Cohort(
     backdrop="gauze",
     blood_film_um=10,
     dome_mm=5,
+    raised_mm=(3, 6),
     objects=("ink", "suture", "clip"),
     prevalence=0.3,
 )

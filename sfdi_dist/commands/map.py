@@ -8,16 +8,20 @@ from sfdi_dist.commands.options import Options
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.runs import console
-from sfdi_dist.runs.mapping import WRITES, map_study
+from sfdi_dist.runs.mapping import WRITES, map_study, record_inputs
 from sfdi_dist.runs.output import Output, opened
 from sfdi_dist.storage import files
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.schema import Study
 
 
-def main(study_path: str, model: str, out: str, options: Options) -> int:
+def main(study_path: str, model: str, out: str, options: Options, *, watch: bool = False) -> int:
     """Map each sample of the study with the model in the folder `model`, and return the exit status."""
     mapper = mapper_with_model(model, options)
+    if watch:
+        from sfdi_dist.commands.watch import main as keep_watching
+
+        return keep_watching(study_path, out, mapper, options)
     study = load_study(study_path, light_model=mapper.light_model)
     mapper.require_same_instrument(study, study_path)
     with opened(out, *WRITES) as output, options.cluster() as cluster:
@@ -41,9 +45,5 @@ def mapper_with_model(model: str, options: Options) -> Mapper:
 
 def map_into(output: Output, cluster: Cluster, study_path: str, study: Study, mapper: Mapper) -> None:
     """Bring the folder's maps up to date, and record what they were made from."""
-    inputs = output.record.inputs
-    inputs["study"] = files.absolute(study_path)
-    if mapper.model_folder:
-        inputs["model"] = mapper.model_folder
-    inputs.pop("batch", None)  # the service would otherwise take these maps for a batch of its own to resume
+    record_inputs(output, study_path, mapper)
     map_study(output, study, mapper, partial(map_samples, cluster, study, mapper, output.folder))

@@ -11,6 +11,7 @@ Out = Annotated[str, Option(help="The output folder, local or s3://.", show_defa
 Model = Annotated[str, Option(help="The model folder, OUT/model.", show_default=False)]
 Config = Annotated[str | None, Option(help="A YAML file of settings.")]
 Address = Annotated[str | None, Option(help="A Ray cluster. [default: the job's, else a private local one]")]
+Watch = Annotated[bool, Option("--watch", help="Keep going: map each scan that appears, until Ctrl-C.")]
 
 # Each of the rest changes a setting. None leaves the setting as the file or the preset has it.
 Preset = Annotated[

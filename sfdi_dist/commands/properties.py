@@ -11,15 +11,20 @@ from sfdi_dist.storage import files
 from sfdi_dist.study.loading import load_study
 
 
-def main(study_path: str, out: str, model: str | None, options: Options) -> int:
+def main(study_path: str, out: str, model: str | None, options: Options, *, watch: bool = False) -> int:
     """Map the properties of each sample, and return the exit status. Only the network solver reads `model`."""
     settings = options.settings()
-    study = load_study(study_path, light_model=settings.light_model)
     model_folder = None
     if settings.solver == "network":
         model_folder = _folder_of_network_solver(model, out)
+    mapper = Mapper(settings, model_folder)
+    if watch:
+        from sfdi_dist.commands.watch import main as keep_watching
+
+        return keep_watching(study_path, out, mapper, options)
+    study = load_study(study_path, light_model=settings.light_model)
     with opened(out, *WRITES) as output, options.cluster() as cluster:
-        map_into(output, cluster, study_path, study, Mapper(settings, model_folder))
+        map_into(output, cluster, study_path, study, mapper)
     return output.exit_status
 
 

@@ -27,8 +27,9 @@ _MOST_THREADS = 8  # each holds a whole scan in memory
 def main(out: str, instrument: Mapping[str, Any], cohort: Mapping[str, Any], options: Options) -> int:
     """Write a simulated study. `instrument` holds fields of `VirtualInstrument`, and `cohort` fields of `Cohort`."""
     settings = options.settings()
+    in_the_study_file = {key: value for key, value in instrument.items() if key in Setup.model_fields}
     try:
-        Setup(**instrument)  # refuse now what the study file could not describe
+        Setup(**in_the_study_file)  # refuse now what the study file could not describe
     except ValidationError as error:
         raise refuse("The options", list(explained(error, Setup))) from error
     virtual_instrument = VirtualInstrument(**instrument, light_model=settings.light_model)

@@ -30,16 +30,32 @@ def try_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
 
 
 def map_study(output: Output, study: Study, mapper: Mapper, dispatch: Dispatch) -> None:
-    """Bring the maps of a study up to date: property maps, and margin maps too where the mapper has a model.
-
-    It may be called again on the same `output`, for a study that has grown. Only the new samples are then mapped.
-    """
-    _require_inputs_spared(output.folder, study)
-    work = SampleWork("maps", map_sample.__module__, mapper.fingerprint, _maps_in_place)
+    """Bring the maps of a study up to date: property maps, and margin maps too where the mapper has a model."""
+    require_inputs_spared(output.folder, study)
+    work = mapping_work(mapper)
     with output.stage("maps", mapper.settings) as stage:
         todo = plan_samples(output, study, work)
         with closing(dispatch(todo)) as results:  # type: ignore[type-var]
             record_results(output, work, stage, todo, results)
+
+
+def mapping_work(mapper: Mapper) -> SampleWork:
+    """What planning needs to know of mapping with this mapper."""
+    return SampleWork("maps", map_sample.__module__, mapper.fingerprint, _maps_in_place)
+
+
+def record_inputs(output: Output, study_path: str, mapper: Mapper) -> None:
+    """Note which study and which model the folder's maps are made from."""
+    inputs = output.record.inputs
+    inputs["study"] = files.absolute(study_path)
+    if mapper.model_folder:
+        inputs["model"] = mapper.model_folder
+    inputs.pop("batch", None)  # the service would otherwise take these maps for a batch of its own to resume
+
+
+def is_among_results(out: str, path: str) -> bool:
+    """Whether a path is the output folder itself, or is or lies in one of its folders of maps."""
+    return path == out or f"{path}/".startswith((f"{out}/samples/", f"{out}/{SET_ASIDE}/"))
 
 
 def _maps_in_place(out: str, name: str) -> list[str]:
@@ -47,7 +63,7 @@ def _maps_in_place(out: str, name: str) -> list[str]:
     return [f"{folder}/{file_name}" for file_name in files.children(f"{out}/{folder}") if is_ours(file_name)]
 
 
-def _require_inputs_spared(out: str, study: Study) -> None:
+def require_inputs_spared(out: str, study: Study) -> None:
     """Refuse a study that reads this folder's own results, as they may be set aside before they are read."""
     for path in study.all_sources():
         folder, file_name = posixpath.split(path)

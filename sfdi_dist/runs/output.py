@@ -51,6 +51,8 @@ class Output:
         The results that are no longer current.
     failed
         Whether a sample or a stage has failed since it was opened.
+    newest
+        During a watch, the sample that was finished last, which the report shows first.
     """
 
     def __init__(self, folder: str, confirm_hold: Callable[[], None]) -> None:
@@ -58,6 +60,8 @@ class Output:
         self.record = RunRecord.read(folder)
         self.set_aside = SetAsideResults(folder, self.record)
         self.failed = False
+        self.newest: str | None = None
+        self._is_watched = False
         self._confirm_hold = confirm_hold
         self._next_save = 0.0
 
@@ -96,7 +100,17 @@ class Output:
         """Bring the run's page and its tables up to date with the record."""
         from sfdi_dist.report.run import write_run_report
 
-        write_run_report(self.folder, self.record)
+        write_run_report(self.folder, self.record, watching=self._is_watched, newest=self.newest)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Within the block, the report says that scans are awaited, and updates itself in the browser."""
+        self._is_watched = True
+        try:
+            yield
+        finally:
+            self._is_watched = False
+            self.newest = None
 
     @contextmanager
     def stage(self, name: str, settings: Settings) -> Iterator[Outcome]:

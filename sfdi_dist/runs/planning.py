@@ -1,6 +1,6 @@
 """Which samples of a study still need work in a stage, and what becomes of their earlier results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -48,11 +48,23 @@ def plan_samples(output: Output, study: Study, work: SampleWork) -> list[Sample]
     Their earlier results are set aside, and so are those of samples that have left the study. A result that was set
     aside comes back, with no work, if it is the very one that is wanted again.
     """
-    record = output.record
-    earlier = record.outcomes(work.stage)
-    wanted = _wanted_outcomes(output, study, work)
+    listed = {sample.sample for sample in study.samples}
+    absent = [name for name in output.record.samples if name not in listed]
+    todo = plan_changes(output, study, work, absent)
+    output.save()
+    return todo
 
-    departed = [name for name in earlier if name not in wanted]
+
+def plan_changes(output: Output, study: Study, work: SampleWork, absent: Collection[str]) -> list[Sample]:
+    """As `plan_samples`, for part of a study: the samples in `study`, and those named `absent`, which have left it.
+
+    No other sample is looked at, and the record is saved only if a result has moved.
+    """
+    record = output.record
+    wanted = _wanted_outcomes(output, study, work)
+    earlier = _recorded(record, work.stage, [*wanted, *absent])
+
+    departed = [name for name in absent if name in earlier]
     output.for_each(lambda name: output.set_aside.add(name, work.stage, earlier[name], _LEFT_THE_STUDY), departed)
 
     serves = output.for_each(lambda name: _still_serves(output, earlier.get(name), wanted[name]), wanted)
@@ -69,21 +81,28 @@ def plan_samples(output: Output, study: Study, work: SampleWork) -> list[Sample]
         output.set_aside.unlist(name, result)
     for sample in study.samples:
         record.samples[sample.sample].identity = identity(sample)
-    _mark_stale(record, work.stage, wanted)
-    output.save()
+    _mark_stale(record, work.stage, wanted, absent)
 
-    output.for_each(output.set_aside.move_back, returning.values())
-    if departed or earlier.keys() & outdated:
+    taken_away = [name for name in (*departed, *outdated) if name in earlier and earlier[name].status == "done"]
+    if taken_away or returning:
+        output.save()
+        output.for_each(output.set_aside.move_back, returning.values())
         output.write_report()  # if this run is killed, the report must not go on showing what has been set aside
 
-    outcomes = record.outcomes(work.stage)
+    outcomes = _recorded(record, work.stage, wanted)
     return [sample for sample in study.samples if outcomes[sample.sample].status == "pending"]
+
+
+def _recorded(record: RunRecord, stage: SampleStage, names: Iterable[str]) -> dict[str, Outcome]:
+    """The outcomes of those of these samples that have one in this stage."""
+    found = {name: record.outcome(stage, name) for name in names}
+    return {name: outcome for name, outcome in found.items() if outcome is not None}
 
 
 def _wanted_outcomes(output: Output, study: Study, work: SampleWork) -> dict[str, Outcome]:
     """A pending outcome for each sample, with the fingerprint that its result should have."""
     code = files.fingerprint(source_digest(work.module), __version__)  # the version stands for our data files
-    digest_inputs = partial(_inputs_digest, study, {})
+    digest_inputs = partial(inputs_digest, study, {})
     wanted = {}
     for sample, inputs in zip(study.samples, output.for_each(digest_inputs, study.samples), strict=True):
         if inputs:
@@ -93,7 +112,7 @@ def _wanted_outcomes(output: Output, study: Study, work: SampleWork) -> dict[str
     return wanted
 
 
-def _inputs_digest(study: Study, setup_digests: dict[tuple[str, ...], str], sample: Sample) -> str:
+def inputs_digest(study: Study, setup_digests: dict[tuple[str, ...], str], sample: Sample) -> str:
     """A digest of a sample's files and of its part of the study, or "" if a file cannot be reached.
 
     Samples share their reference, so `setup_digests` remembers the digest for each reference's name.
@@ -135,17 +154,17 @@ def _why_outdated(earlier: Outcome, wanted: Outcome) -> str:
     return "The settings, the model or the program have changed."
 
 
-def _mark_stale(record: RunRecord, planned: SampleStage, wanted: dict[str, Outcome]) -> None:
+def _mark_stale(record: RunRecord, planned: SampleStage, wanted: dict[str, Outcome], absent: Collection[str]) -> None:
     """Say which finished results no longer stand for their samples, now that one stage has seen the inputs.
 
     The other stage is judged only if it read the same study file, as a folder may map one study and train on another.
     """
-    for outcome in record.outcomes(planned).values():
+    for outcome in _recorded(record, planned, wanted).values():
         outcome.stale = None
     if record.inputs.get("study") != record.inputs.get("training study"):
         return
     other: SampleStage = "maps" if planned == "ingest" else "ingest"
-    for name, outcome in record.outcomes(other).items():
+    for name, outcome in _recorded(record, other, [*wanted, *absent]).items():
         if outcome.status != "done":
             continue
         if name not in wanted:

@@ -48,21 +48,17 @@ def record_results(output: Output, work: SampleWork, stage: Outcome, todo: Seque
     """
     outcomes = output.record.outcomes(work.stage)
     already_said: set[str] = set()
-    unsaved = dict(outcomes)
+    unsaved = set(outcomes)
     with console.progress() as show:
         show(work.stage, 0, len(todo))
         for count, (name, result) in enumerate(results, 1):
-            outcome = _as_outcome(result, planned=outcomes[name])
-            if outcome.status == "failed":
-                _remove_fragments(output, work, name)
-            output.record.set_outcome(work.stage, name, outcome)
-            unsaved[name] = outcome
-            _tell(name, outcome, already_said)
+            record_result(output, work, name, result, already_said)
+            unsaved.add(name)
             show(work.stage, count, len(todo))
             if output.is_save_due():
-                _save_and_discard_replaced(output, work.stage, unsaved.items())
+                save_and_discard_replaced(output, work.stage, unsaved)
                 unsaved.clear()
-    _save_and_discard_replaced(output, work.stage, unsaved.items())
+    save_and_discard_replaced(output, work.stage, unsaved)
 
     failed = sum(outcome.status != "done" for outcome in output.record.outcomes(work.stage).values())
     if failed:
@@ -73,15 +69,23 @@ def record_results(output: Output, work: SampleWork, stage: Outcome, todo: Seque
         console.say(f"Earlier results of {console.counted(count, 'sample')} are kept in {output.folder}/set-aside")
 
 
-def _as_outcome(result: Outcome | SfdiError, planned: Outcome) -> Outcome:
-    """A worker's result, with the fingerprints that its inputs had before it read them."""
+def record_result(
+    output: Output, work: SampleWork, name: str, result: Outcome | SfdiError, already_said: set[str]
+) -> None:
+    """Put a planned sample's result in the record, and show those of its messages that are not `already_said`."""
+    planned = output.record.outcome(work.stage, name)
+    assert planned is not None
     outcome = result if isinstance(result, Outcome) else Outcome(status="failed", error=str(result))
+    # The fingerprints are those that the inputs had before the worker read them.
     outcome.fingerprint = planned.fingerprint
     outcome.inputs = planned.inputs
-    return outcome
+    if outcome.status == "failed":
+        remove_fragments(output, work, name)
+    output.record.set_outcome(work.stage, name, outcome)
+    _tell(name, outcome, already_said)
 
 
-def _remove_fragments(output: Output, work: SampleWork, name: str) -> None:
+def remove_fragments(output: Output, work: SampleWork, name: str) -> None:
     """Delete what a failed attempt wrote. Planning had set all earlier files aside, so these are its own."""
     for path in work.files_in_place(output.folder, name):
         files.remove(f"{output.folder}/{path}")
@@ -98,9 +102,13 @@ def _tell(name: str, outcome: Outcome, already_said: set[str]) -> None:
             console.warn(f"{name}: {warning}")
 
 
-def _save_and_discard_replaced(output: Output, stage: SampleStage, outcomes: Iterable[tuple[str, Outcome]]) -> None:
-    """Save first, so that an earlier result goes only once its replacement would outlast this process."""
+def save_and_discard_replaced(output: Output, stage: SampleStage, names: Iterable[str]) -> None:
+    """Save the record, and delete the earlier results of those of these samples that are done.
+
+    Saving comes first, so that an earlier result goes only once its replacement would outlast this process.
+    """
     output.save()
-    finished = [(name, outcome) for name, outcome in outcomes if outcome.status == "done"]
-    for name, outcome in finished:
-        output.set_aside.discard_replaced(name, stage, outcome)
+    for name in names:
+        outcome = output.record.outcome(stage, name)
+        if outcome is not None and outcome.status == "done":
+            output.set_aside.discard_replaced(name, stage, outcome)

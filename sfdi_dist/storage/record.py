@@ -117,6 +117,10 @@ class RunRecord(Stored):
         found = {name: getattr(sample, stage) for name, sample in self.samples.items()}
         return {name: outcome for name, outcome in found.items() if outcome is not None}
 
+    def outcome(self, stage: SampleStage, name: str) -> Outcome | None:
+        """One sample's outcome in this stage, or None if the stage's study lacks it."""
+        return getattr(self.samples[name], stage) if name in self.samples else None
+
     def set_outcome(self, stage: SampleStage, name: str, outcome: Outcome | None) -> None:
         """Record a sample's outcome in a stage. None takes it out, and out of the record if no stage has it."""
         sample = self.samples.setdefault(name, SampleRecord())
