@@ -1,0 +1,1 @@
+"""Scans and maps as xarray datasets, and figures of them."""
