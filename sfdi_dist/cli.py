@@ -117,7 +117,12 @@ def _simulate(
     view: Annotated[Literal["surface", "slice"], Option(help="What the scans show.")] = "surface",
     wavelengths: Annotated[str, Option(help="In nm.")] = "490,550,600,700",
     frequencies: Annotated[str, Option(help="In 1/mm.")] = "0,0.15,0.61,1.37",
-    phases: Annotated[int, Option(help="Frames for each wavelength and frequency.")] = 3,
+    phases: Annotated[int, Option(help="Frames for each wavelength and frequency. 1 is a single snapshot.")] = 3,
+    repeats: Annotated[int, Option(min=1, max=16, help="How often each frame is taken.")] = 1,
+    flat_frame: Annotated[
+        bool, Option("--flat-frame", help="Take one frame at fx = 0, not one for each phase.")
+    ] = False,
+    colour: Annotated[bool, Option("--colour", help="Save three wavelengths as red, green and blue.")] = False,
     pixel_size_mm: Annotated[float, Option(help="A pixel's side on the tissue.")] = 0.125,
     variation: Annotated[float, Option(min=0, max=3, help="Scales how much patients differ.")] = 1,
     fault: Annotated[Fault | None, Option(help="Spoil the first scan in this way.")] = None,
@@ -131,7 +136,9 @@ def _simulate(
     objects: Annotated[str, Option(help="Any of ink,suture,clip,label.")] = "",
     without: Annotated[BenignTissue | None, Option(help="Leave this tissue out.")] = None,
     prevalence: Annotated[float, Option(min=0, max=1, help="The chance of each backdrop, film, dome and object.")] = 1,
-    raised_mm: Annotated[str, Option(help="Also scan the reference at these heights, as 5,10, to measure height.")] = "",
+    raised_mm: Annotated[
+        str, Option(help="Also scan the reference at these heights, as 5,10, to measure height.")
+    ] = "",
     profile_per_mm: Annotated[float | None, Option(min=0, help="Also take profile frames at this frequency.")] = None,
     phantom: Annotated[
         list[str] | None,
@@ -151,6 +158,9 @@ def _simulate(
         "wavelengths_nm": _numbers(wavelengths),
         "frequencies_per_mm": _numbers(frequencies),
         "phases": phases,
+        "repeats": repeats,
+        "flat_frame": flat_frame,
+        "colour": colour,
         "pixel_size_mm": pixel_size_mm,
         "profile_per_mm": profile_per_mm,
     }

@@ -61,7 +61,9 @@ def _warm_up(mapper: Mapper, study: Study) -> None:
             rehearse(mapper, mapper.card.provenance)
         return
     name, reference = list(study.references.items())[-1]
-    shared_fields = {key: value for key, value in reference if key in ("images", "exposure_ms", "dark", "axes")}
+    shared_fields = {
+        key: value for key, value in reference if key in ("images", "exposure_ms", "dark", "axes", "profile")
+    }
     phantom = Sample(sample="phantom", reference=name, **shared_fields)
     with tempfile.TemporaryDirectory(prefix="sfdi-rehearsal-") as folder:
         outcome = _map_one(mapper, files.absolute(folder), study.model_copy(update={"samples": [phantom]}))

@@ -98,7 +98,9 @@ def _read_map(path: str, quantity: Quantity) -> _StoredMap:
             with tifffile.TiffFile(file) as tiff:
                 return _described(tiff.asarray(), ElementTree.fromstring(tiff.ome_metadata or ""), quantity)
         except Exception as error:  # tifffile fails on a damaged file in many ways
-            raise SfdiError(f"{path} is damaged, or is not as sfdi wrote it ({error}). Map the sample again.") from error
+            raise SfdiError(
+                f"{path} is damaged, or is not as sfdi wrote it ({error}). Map the sample again."
+            ) from error
 
 
 def _described(values: np.ndarray, ome: ElementTree.Element, quantity: Quantity) -> _StoredMap:

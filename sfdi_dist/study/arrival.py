@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.storage import files
+from sfdi_dist.study.channels import as_stored
 from sfdi_dist.study.paths import list_files, split_name
 from sfdi_dist.study.schema import Sample, Setup
 
@@ -24,10 +25,11 @@ def looks_whole(setup: Setup, sample: Sample) -> bool:
         if sample.reflectance:
             return True  # a cube has one possible shape, so part of one is refused
 
-        frame_count = math.prod(setup.counts.values())
+        frame_count = math.prod(as_stored(setup, raw=True).counts.values())
         reference_paths = _files_of(setup.reference_of(sample).images)
         if len(paths) > 1:
-            return len(paths) >= max(frame_count, len(reference_paths)) or len(paths) == len(reference_paths)
+            needed = len(reference_paths) if len(reference_paths) > 1 else frame_count
+            return len(paths) >= needed
         reference_bytes = sum(files.size(path) for path in reference_paths)
         half_a_frame = reference_bytes / frame_count / 2
         return abs(files.size(paths[0]) - reference_bytes) < half_a_frame

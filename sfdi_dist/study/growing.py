@@ -6,13 +6,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import cast
 
 from pydantic import ValidationError
 
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.storage import files
 from sfdi_dist.storage.changes import Changes, folders_above
-from sfdi_dist.study.contradictions import contradictions
+from sfdi_dist.study.channels import as_stored, with_kept_exposures
+from sfdi_dist.study.contradictions import contradictions, miscounted_values
 from sfdi_dist.study.documents import explained, read_yaml
 from sfdi_dist.study.inputs import input_fingerprint
 from sfdi_dist.study.loading import load_study, paths_taken_by, with_declared_spellings
@@ -192,7 +194,7 @@ class GrowingStudy:
         if self._glob:
             listed, problems = self._matches(leave_out=set())
         elif self._table:
-            listed, problems = read_sample_table(self._table, len(self._study.wavelengths_nm), _any_path)
+            listed, problems = self._rows(self._table)
 
         self.samples = {}
         self._name_by_key = {}
@@ -201,6 +203,19 @@ class GrowingStudy:
             problems += self._add(sample)
         problems += contradictions(self.of(self.samples))  # those between samples, as a specimen spelt in two ways
         self._problems["samples"] = problems
+
+    def _rows(self, table: str) -> tuple[list[Sample], list[str]]:
+        """The table's samples, with exposures for the channels in use, and a sentence for each row that is none."""
+        scanned = as_stored(self._study, raw=False)
+        rows, problems = read_sample_table(table, len(scanned.wavelengths_nm), _any_path)
+        samples = []
+        for row in rows:
+            alone = cast(Study, scanned.model_copy(update={"references": {}, "samples": [row]}))
+            if faults := list(miscounted_values(alone)):
+                problems += faults
+            else:
+                samples.append(with_kept_exposures(row, self._study) if self._study.use else row)
+        return samples, problems
 
     def _after_new_files(self, changed_paths: set[str]) -> set[str]:
         touched: set[str] = set()
@@ -248,7 +263,9 @@ class GrowingStudy:
         name = sample.sample
         namesake = self._name_by_key.get(name_key(name))
         if namesake is not None:
-            return [f"{sample.images or sample.reflectance}: sample {name!r} is a duplicate of {namesake!r}. Rename one."]
+            return [
+                f"{sample.images or sample.reflectance}: sample {name!r} is a duplicate of {namesake!r}. Rename one."
+            ]
         if faults := list(contradictions(alone)):
             return faults
         try:

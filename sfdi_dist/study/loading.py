@@ -1,6 +1,6 @@
 """From a study file to a checked Study."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,7 @@ def load_study(
     light_model: str = "transport",
     guard: Guard = lambda path: None,
     allow_empty: bool = False,
+    with_samples: bool = True,
 ) -> Study:
     """Read and check a study file and its tables. No scan is read.
 
@@ -40,6 +41,8 @@ def load_study(
         Is shown every path before it is read or listed, and may raise.
     allow_empty
         Accept a study without samples, such as one whose glob matches nothing yet.
+    with_samples
+        Whether to read the samples at all. Without them, no fault of theirs can refuse the rest.
 
     Returns
     -------
@@ -55,14 +58,16 @@ def load_study(
     fields = _with_setup_paths_resolved(read_yaml(path), path, guard)
     written_samples = fields.get("samples")
     problems: list[str] = []
-    if isinstance(written_samples, list):
+    if not with_samples:
+        fields["samples"] = []
+    elif isinstance(written_samples, list):
         fields["samples"] = [with_resolved_paths(sample, SAMPLE_PATHS, path, guard) for sample in written_samples]
     elif isinstance(written_samples, str):
         fields["samples"], problems = _samples_at(written_samples, fields, path, guard)
-    if fields.get("samples") == [] and not problems and not allow_empty:
+    if with_samples and fields.get("samples") == [] and not problems and not allow_empty:
         problems.append(_no_samples(written_samples))
     try:
-        study = _with_declared_spellings(Study.model_validate(fields))
+        study = with_declared_spellings(Study.model_validate(fields))
     except ValidationError as error:
         raise refuse(path, [*problems, *explained(error, Study)]) from error
     problems += _transposed_tables(fields, len(study.wavelengths_nm))
@@ -143,13 +148,17 @@ def _setup_files(fields: dict[str, Any], path: str) -> set[str]:
                 named += [reference.get(key, "") for key in REFERENCE_PATHS]
             for scan in _raised_scans(reference):
                 named += [scan.get(key, "") for key in RAISED_PATHS]
+    return paths_taken_by(source for source in named if source and isinstance(source, str))
+
+
+def paths_taken_by(sources: Iterable[str]) -> set[str]:
+    """The files and folders that these sources stand for, and that a glob of samples must therefore leave out."""
     found = set()
-    for source in named:
-        if source and isinstance(source, str):
-            file = split_name(source)[0]
-            found.add(file)
-            if files.is_pattern(file):  # frames in a folder of their own
-                found.add(files.parent(file))
+    for source in sources:
+        file = split_name(source)[0]
+        found.add(file)
+        if files.is_pattern(file):  # frames in a folder of their own
+            found.add(files.parent(file))
     return found
 
 
@@ -165,7 +174,7 @@ def _declared_spelling(name: str, declared: Collection[str]) -> str:
     return matches[0] if len(matches) == 1 else name
 
 
-def _with_declared_spellings(study: Study) -> Study:
+def with_declared_spellings(study: Study) -> Study:
     """The study, with each mention of a class or a reference spelt as its declaration is."""
     classes_and_groups = list(dict.fromkeys([*study.classes, *study.groups]))
     groups = {}

@@ -22,11 +22,11 @@ def matching_samples(glob: str, *, folders: bool, leave_out: Collection[str], gu
         Is shown each match.
     """
     pattern, array_name = split_name(glob)
+    paths = [path for path in files.matching(pattern, folders=folders) if path not in leave_out]
     samples = []
-    for path in in_natural_order(files.matching(pattern, folders=folders)):
-        if path not in leave_out:
-            guard(path)
-            samples.append({"sample": _sample_name(path, pattern, folders), "images": with_name(path, array_name)})
+    for path in in_natural_order(paths):
+        guard(path)
+        samples.append({"sample": _sample_name(path, pattern, folders), "images": with_name(path, array_name)})
     return samples
 
 
