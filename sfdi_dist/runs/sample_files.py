@@ -99,7 +99,13 @@ def _write_maps(folder: str, maps: SampleMaps, setup: Setup, card: ModelCard | N
         else:
             channels = _channel_names(named, card)
             write_ome_tiff(
-                path, named.values, channels=channels, pixel_size_mm=named.pixel_size_mm, note=note, unit=quantity.unit
+                path,
+                named.values,
+                channels=channels,
+                pixel_size_mm=named.pixel_size_mm,
+                note=note,
+                unit=quantity.unit,
+                frequencies_per_mm=named.coordinates.get("frequency", ()),
             )
     return [named.quantity.file_name for named in maps]
 

@@ -32,6 +32,7 @@ def write_ome_tiff(
     pixel_size_mm: float | None,
     note: str = "",
     unit: str = "",
+    frequencies_per_mm: Sequence[float] = (),
 ) -> None:
     """Write a map.
 
@@ -49,12 +50,19 @@ def write_ome_tiff(
         The image's description.
     unit
         The unit of the values, stored as the key `unit` of a map annotation.
+    frequencies_per_mm
+        Those along the image's frequency axis, if it has one. They are stored likewise, with spaces between them.
     """
     metadata = _common_metadata(pixel_size_mm, note)
     metadata["axes"] = _AXES_BY_COUNT[image.ndim]
     metadata["Channel"] = {"Name": list(channels)}
+    annotations = {}
     if unit:
-        metadata["MapAnnotation"] = {"Namespace": "sfdi-dist", "unit": unit}
+        annotations["unit"] = unit
+    if frequencies_per_mm:
+        annotations["frequencies_per_mm"] = " ".join(str(fx) for fx in frequencies_per_mm)
+    if annotations:
+        metadata["MapAnnotation"] = {"Namespace": "sfdi-dist", **annotations}
     with files.writing(path) as file, tifffile.TiffWriter(file, ome=True, bigtiff=image.nbytes > _BIGTIFF_FROM) as tiff:
         # Plane by plane, so that a strided view is never copied whole.
         planes = (image[index] for index in np.ndindex(image.shape[:-2]))
