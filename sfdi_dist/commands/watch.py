@@ -37,7 +37,6 @@ def main(study_path: str, out: str, mapper: Mapper, options: Options) -> int:
         _warm_up(mapper, study.of([]))
         record_inputs(output, study_path, mapper)
         with output.stage("maps", mapper.settings) as stage, output.watched():
-            stage.status = "done"  # there is nothing for the user to run again; each sample has its own status
             watch = Watch(output, study, mapping_work(mapper), stage, partial(_map_one, mapper, out))
             output.write_report()
             console.say(f"Watching {study.path}. Open {out}/report.html, and press Ctrl-C to end.")

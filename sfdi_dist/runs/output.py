@@ -100,7 +100,7 @@ class Output:
         """Bring the run's page and its tables up to date with the record."""
         from sfdi_dist.report.run import write_run_report
 
-        write_run_report(self.folder, self.record)
+        write_run_report(self.folder, self.record, watching=self._is_watched, newest=self.newest)
 
     @contextmanager
     def watched(self) -> Iterator[None]:

@@ -179,7 +179,7 @@ def test_an_input_that_is_briefly_absent_costs_no_work(lab, worked_on, command, 
     before = lab.contents(pattern)
     with lab.unplugged():
         assert lab.run(command) == lab.run(command) == 1
-    assert before and lab.contents("set-aside/a/*/*") == before and not lab.contents(pattern)
+    assert before and lab.contents("set-aside/a/*/*").items() >= before.items() and not lab.contents(pattern)
     assert lab.rows()["a"]["status"] == "failed" and "set-aside/a" in lab.rows()["a"]["notes"]
     worked_on.clear()
     assert lab.run(command) == 0

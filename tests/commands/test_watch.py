@@ -224,6 +224,22 @@ def test_a_new_scan_touches_no_file_of_an_earlier_one(lab, theatre, monkeypatch)
     assert not [path for path in touched if re.search(r"old\d(\.tif|/.*\.tif)", path)]
 
 
+@pytest.mark.browser
+def test_an_open_page_shows_each_scan_by_itself(lab, theatre, tmp_path):
+    from tests.report import browsers
+
+    room = theatre("inbox/*.tif")
+    room.idle()
+    with browsers.chromium(tmp_path) as browser, browser.new_tab() as page:
+        page.open((lab.folder / "out/report.html").as_uri())
+        lab.save("inbox/good.tif", lab.frames)
+        room.until_shown(good="done")
+        page.wait_until("document.querySelector('#newest h2')?.textContent.includes('good')")
+        lab.save("inbox/bad.tif", lab.frames[0])
+        room.until_shown(good="done", bad="failed")
+        page.wait_until("/bad.*failed/s.test(document.querySelector('#newest')?.textContent)")
+
+
 def test_an_inbox_in_s3(lab, theatre, moto):
     room = theatre("s3://lab/watched/*.tif")
     room.until_shown()
