@@ -72,7 +72,7 @@ def seconds_until_written(scan: Path, process: subprocess.Popen) -> list[float]:
         name = f"new-{number}"
         shutil.copy(scan, FOLDER / f"inbox/{name}.tif")
         started = time.perf_counter()
-        wait_for(lambda: name in on_the_page(), process)  # noqa: B023
+        wait_for(lambda: name in on_the_page(), process)
         times.append(time.perf_counter() - started)
     return times
 
@@ -108,7 +108,7 @@ def as_the_run_grows() -> None:
         for number in range(count):
             shutil.copy(scan, FOLDER / f"inbox/old-{number}.tif")
         with watching("properties", study_path) as process:
-            wait_for(lambda: len(on_the_page()) == count, process)  # noqa: B023
+            wait_for(lambda: len(on_the_page()) == count, process)
             row(count, median(seconds_until_written(scan, process)))
 
 
