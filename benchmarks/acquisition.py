@@ -66,19 +66,19 @@ def half_medians(folder: Path) -> np.ndarray:
     return np.median(np.split(np.stack([maps.mua, maps.musp]), 2, axis=-1), axis=(-2, -1))
 
 
-def simulated_errors(cohort: Cohort) -> Iterator[float]:
-    """The median error in percent over the tissue's pixels of μa, μs′ and γ, then the percentage without values."""
+def simulated_errors(cohort: Cohort) -> Iterator[str | float]:
+    """For μa, μs′ and γ, the tissue's median size of error and median error; then its share without values. In %."""
     study = study_of(cohort)
     errors: dict[str, list[np.ndarray]] = {"mua": [], "musp": [], "gamma": []}
     for sample in study.samples:
         truth = folder_of(cohort) / "truth" / sample.sample
         tissue = tifffile.imread(truth / "classes.tif") > 0
         maps = properties(study, sample).by_name()
-        for name, found in errors.items():
-            if name in maps:
-                found.append(np.abs(maps[name][:, tissue] / tifffile.imread(truth / f"{name}.tif")[:, tissue] - 1))
+        for name in errors.keys() & maps.keys():
+            true_values = tifffile.imread(truth / f"{name}.tif")[:, tissue]
+            errors[name].append(100 * (maps[name][:, tissue] / true_values - 1))
     for found in errors.values():
-        yield 100 * float(np.nanmedian(np.hstack(found))) if found else np.nan
+        yield f"{np.nanmedian(np.abs(np.hstack(found))):.1f} ({np.nanmedian(np.hstack(found)):+.1f})" if found else "-"
     yield 100 * float(np.isnan(np.hstack(errors["mua"])).mean())
 
 
@@ -100,7 +100,7 @@ def print_real() -> None:
 
 
 def print_simulated() -> None:
-    row = table("Simulated, mm⁻¹", "Phases", "Median error of μa, %", "of μs′, %", "of γ, %", "Without values, %")
+    row = table("Simulated, mm⁻¹", "Phases", "Error (bias) of μa, %", "of μs′, %", "of γ, %", "Without values, %")
     for frequencies in ((0, 0.2), (0, 0.15, 0.61, 1.37)):
         for phases in (3, 1):
             instrument = VirtualInstrument((550, 700), frequencies, phases)
