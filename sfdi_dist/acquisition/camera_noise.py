@@ -81,7 +81,7 @@ def fit_noise_curve(levels: np.ndarray, residuals: np.ndarray) -> NoiseCurve:
     return NoiseCurve(*_fit_line(levels[known].astype(float), residuals[known].astype(float) ** 2))
 
 
-def _corners(images: np.ndarray) -> np.ndarray:
+def corners_of(images: np.ndarray) -> np.ndarray:
     """Small squares spread over `images` (..., y, x), as (..., corner, line, square), clockwise from the top left."""
     height, width = images.shape[-2:]
     down = min(_APART, height - 1)
@@ -98,7 +98,7 @@ def _corners(images: np.ndarray) -> np.ndarray:
 
 
 def _mixed_difference(corners: np.ndarray) -> np.ndarray:
-    """From `_corners`, a residual with one pixel's variance. What varies along x alone, or y alone, cancels."""
+    """From `corners_of`, a residual with one pixel's variance. What varies along x alone, or y alone, cancels."""
     top_left, top_right, bottom_right, bottom_left = corners
     return (top_left - top_right + bottom_right - bottom_left) / f32(math.sqrt(_CORNERS))
 
@@ -122,9 +122,9 @@ def curve_of_phases(one: np.ndarray, other: np.ndarray, flags: np.ndarray) -> No
     flags
         uint8 (y, x). Flagged pixels are left out.
     """
-    first = _corners(one).mean(axis=0, dtype=f32)
-    second = _corners(other).mean(axis=0, dtype=f32)
-    usable = ((_corners(flags) == 0) & np.isfinite(first + second)).all(axis=0)
+    first = corners_of(one).mean(axis=0, dtype=f32)
+    second = corners_of(other).mean(axis=0, dtype=f32)
+    usable = ((corners_of(flags) == 0) & np.isfinite(first + second)).all(axis=0)
     first = first[:, usable]
     second = second[:, usable]
     if first.sum() <= 0 or second.sum() <= 0:
@@ -137,10 +137,10 @@ def curve_of_phases(one: np.ndarray, other: np.ndarray, flags: np.ndarray) -> No
     return fit_noise_curve(first.mean(axis=0), residuals)
 
 
-def curve_of_snapshot(frame: np.ndarray, flags: np.ndarray) -> NoiseCurve:
-    """Measure the curve in one frame (y, x) of stripes that run along x or y, leaving out the pixels with `flags`.
+def curve_of_snapshot(counts: np.ndarray, pattern: np.ndarray) -> NoiseCurve:
+    """Measure the curve in one frame, from its counts and its stripes' fitted pattern, each as `corners_of` gives them.
 
     Texture of a few pixels cannot be told from noise here. It also disturbs a snapshot's demodulation as noise does.
     """
-    corners = np.where(_corners(flags) == 0, _corners(frame), np.nan).astype(f32)
-    return fit_noise_curve(corners.mean(axis=0), _mixed_difference(corners))
+    level = counts.mean(axis=0) / pattern.mean(axis=0)
+    return fit_noise_curve(counts.mean(axis=0), _mixed_difference(counts - level * pattern))

@@ -23,6 +23,9 @@ from sfdi_dist.optics.smoothing import blurred, cell_sums, enlarged
 _FIT_WINDOW = (0.15, 0.45)
 _SHADING_WINDOW = (0.11, 0.35)
 _DETAIL_WINDOW = (0.11, 0.11)
+# The fit takes the noise that looks like stripes out of the level, and leaves this share of its variance. It is
+# ∫|D(k) − D(k₀)·(F(k − k₀) + F(k + k₀))|² / ∫|D(k)|², for the spectra D and F of the detail's window and the fit's.
+_LEVEL_NOISE_LEFT = 0.51
 
 _CELLS_PER_PERIOD = 6  # the fit works on binned cells, so that coarse stripes take no longer than fine ones
 _USUAL_MISFIT = 0.03  # of the level; a cell that the first fit misses by this much counts half in the second
@@ -57,6 +60,16 @@ class Carrier:
     def cell_side(self) -> int:
         """In pixels."""
         return max(1, round(self.period / _CELLS_PER_PERIOD))
+
+    @property
+    def pixels_in_fit(self) -> float:
+        """How many pixels' noise the fit of the stripes averages. A Gaussian window counts for 4π σy σx of them."""
+        return max(1, 4 * np.pi * float(np.prod(self.sigmas(_FIT_WINDOW))))
+
+    @property
+    def pixels_in_level(self) -> float:
+        """The same for the level."""
+        return max(1, 4 * np.pi * float(np.prod(self.sigmas(_DETAIL_WINDOW))) / _LEVEL_NOISE_LEFT)
 
     def sigmas(self, window: tuple[float, float], unit: int = 1) -> tuple[float, float]:
         """A window's standard deviations as (y, x), in steps of `unit` pixels."""

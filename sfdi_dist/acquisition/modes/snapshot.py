@@ -14,8 +14,9 @@ from sfdi_dist.acquisition.calibration import exposures
 from sfdi_dist.acquisition.checks import channel_name
 from sfdi_dist.acquisition.digests import content_digests
 from sfdi_dist.acquisition.measurement import Measurement, about
-from sfdi_dist.acquisition.noise import Window
+from sfdi_dist.acquisition.noise import Window, variance_of_ratio
 from sfdi_dist.acquisition.order import with_axes_of
+from sfdi_dist.acquisition.snapshot_noise import SnapshotNoise
 from sfdi_dist.acquisition.snapshot_reference import (
     SnapshotChannel,
     SnapshotReference,
@@ -108,6 +109,7 @@ def measure_snapshots(frames: np.ndarray, reference: SnapshotReference, setup: S
 
     notes = _left_out_frames(fits, setup, source)
     reference_fits = [{index: channel.contrast for index, channel in row.items()} for row in reference.channels]
+    noise, reference_noise = _noise(counts, fits, quality, reference, setup)
     return Measurement(
         source=source,
         cube=cube,
@@ -115,12 +117,29 @@ def measure_snapshots(frames: np.ndarray, reference: SnapshotReference, setup: S
         digests=content_digests(frames),
         remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
         warnings=reference.warnings + about(source, notes),
+        relative_variance=variance_of_ratio(noise.relative_variance, reference_noise.relative_variance),
+        noise_shared_by=noise.shared_by,
         stripes=Stripes(
             sample=partial(_phasors, fits, size),
             reference=partial(_phasors, reference_fits, size),
             pitch=reference.fringes.pitch,
         ),
     )
+
+
+def _noise(
+    counts: np.ndarray, fits: Fits, quality: np.ndarray, reference: SnapshotReference, setup: Setup
+) -> tuple[SnapshotNoise, SnapshotNoise]:
+    """The sample's noise and its reference's, in the channels that were fitted."""
+    own = []
+    of_reference = []
+    for frames, contrasts, channels in zip(counts, fits, reference.channels, strict=True):
+        snapshots = dict(zip(striped_frequencies(setup), frames, strict=True))
+        own.append({index: (snapshots[index], contrast) for index, contrast in contrasts.items()})
+        of_reference.append({index: (channels[index].counts, channels[index].contrast) for index in contrasts})
+    flags = quality & ~np.uint8(Quality.SPOILT)  # which says nothing against the frames that remain
+    frequencies = setup.frequencies_per_mm
+    return SnapshotNoise.of(own, flags, frequencies), SnapshotNoise.of(of_reference, flags, frequencies)
 
 
 def _out_of_order(snapshots: dict[int, np.ndarray], channels: dict[int, SnapshotChannel]) -> bool:
