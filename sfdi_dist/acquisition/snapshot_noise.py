@@ -27,7 +27,8 @@ class SnapshotNoise:
     ) -> "SnapshotNoise":
         """Measure it in each wavelength's finest stripes, leaving out the pixels that `quality` flags."""
         shape = quality.shape[1:]
-        rows, columns = (corners_of(np.broadcast_to(along, shape)) for along in np.indices(shape, sparse=True))
+        rows = corners_of(np.broadcast_to(np.arange(shape[0])[:, None], shape))
+        columns = corners_of(np.broadcast_to(np.arange(shape[1]), shape))
         curves = {}
         for wavelength, by_frequency in enumerate(frames):
             if by_frequency:
