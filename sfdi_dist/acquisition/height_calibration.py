@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from sfdi_dist.acquisition.measurement import Measurement, about, refuse_if_any
+from sfdi_dist.acquisition.measurement import Measurement, about, phantom_as_sample, refuse_if_any
 from sfdi_dist.acquisition.modes import mode_of
 from sfdi_dist.acquisition.noise import WHOLE_FRAME
 from sfdi_dist.acquisition.stripes import guide_frequency
@@ -17,7 +17,7 @@ from sfdi_dist.optics.surface import Projector
 from sfdi_dist.settings import CONVENTIONAL_GAMMA
 from sfdi_dist.study.inputs import input_fingerprint
 from sfdi_dist.study.paths import list_files
-from sfdi_dist.study.schema import Raised, Reference, Sample, Setup
+from sfdi_dist.study.schema import Raised, Reference, Setup
 from sfdi_dist.study.spectral_tables import reference_reflectance
 from sfdi_dist.study.stacks import read_frames
 
@@ -107,13 +107,7 @@ def _cached_calibration(setup_json: str, light_model: str, _files_fingerprint: s
 
 def _measure_raised(raised: Raised, reference: Reference, setup: Setup, light_model: str) -> Measurement:
     """Check and calibrate a raised phantom as if it were a sample."""
-    sample = Sample(
-        sample="raised",
-        images=raised.images,
-        exposure_ms=reference.exposure_ms,
-        dark=reference.dark,
-        axes=reference.axes,
-    )
+    sample = phantom_as_sample(reference, raised.images)
     measurement = mode_of(setup, sample).acquire(setup, sample, light_model)
     refuse_if_any(measurement.problems)
     return measurement

@@ -9,7 +9,7 @@ import numpy as np
 from sfdi_dist.acquisition.noise import RelativeVariance
 from sfdi_dist.acquisition.stripes import Stripes
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.study.schema import Sample, Setup
+from sfdi_dist.study.schema import Reference, Sample, Setup
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,18 @@ class Mode(Protocol):
 
     def acquire(self, setup: Setup, sample: Sample, light_model: str) -> Measurement:
         """Read, check and calibrate the sample. Raise SfdiError if there is no reflectance to give."""
+
+
+def phantom_as_sample(reference: Reference, images: str, against: str | None = None) -> Sample:
+    """A scan of a reference's phantom as a sample, to be calibrated by the reference that is named `against`."""
+    return Sample(
+        sample="phantom",
+        images=images,
+        reference=against,
+        exposure_ms=reference.exposure_ms,
+        dark=reference.dark,
+        axes=reference.axes,
+    )
 
 
 def about(source: str, sentences: Iterable[str]) -> list[str]:

@@ -16,6 +16,8 @@ _STRONG_BEND = 0.3  # a slope of 40° or more, if the projector is within 20° o
 _DIM_BELOW = 0.75  # cos 41°
 _BRIGHT_PERCENTILE = 90
 _CLEAR_FROM = 0.7  # the length of the mean of unit phasors; noise gives about 0.3
+_SIGNIFICANT_FROM = 6  # standard deviations
+_MEDIAN_SECOND_DIFFERENCE = 1.65  # the median of |a − 2b + c|, for normal noise of σ = 1
 _FEWEST_PIXELS_A_STEP = 4  # finer stripes are sampled as if they were this coarse, which bounds the work
 
 
@@ -40,12 +42,34 @@ def stripe_bend(shift_phasors: np.ndarray, pitch: float) -> np.ndarray | None:
     """
     if min(shift_phasors.shape) < _STEPS_IN_A_PERIOD + 2:
         return None
-    unit = shift_phasors * (1 / (np.abs(shift_phasors) + TINY))
+    strength = np.abs(shift_phasors)
+    unit = shift_phasors * (1 / (strength + TINY))
     along_y = _mean_turn(unit)
     along_x = _mean_turn(unit.T).T
     stripes_turn = np.float32(2 * np.pi * pitch * grid_spacing(pitch))
-    bend = np.sqrt(along_y**2 + along_x**2) / stripes_turn
+    turn = np.sqrt(along_y**2 + along_x**2)
+    if turn.max() <= _SLIGHT_BEND * stripes_turn:
+        return None
+    bend = np.where(turn > _SIGNIFICANT_FROM * _noise_of_turn(unit, strength), turn / stripes_turn, 0)
     return bend if bend.max() > _SLIGHT_BEND else None
+
+
+def _noise_of_turn(unit: np.ndarray, strength: np.ndarray) -> np.ndarray:
+    """The standard deviation of `_mean_turn` at each point (y, x), from the phasors' directions and moduli.
+
+    The noise of a phase is inversely as its phasor's modulus. The factor is found from second differences, which an
+    even slope leaves at zero.
+    """
+    second_differences = np.angle(unit[:-2] * unit[2:] * unit[1:-1].conj() ** 2)
+    strong = strength[1:-1] >= strength[1:-1].mean()
+    scaled = np.abs(second_differences[strong]) * strength[1:-1][strong]
+    factor = np.median(scaled) / _MEDIAN_SECOND_DIFFERENCE
+
+    variances = np.pad((factor / np.maximum(strength, factor + TINY)) ** 2, ((2, 1), (2, 1)), mode="edge")
+    over_rows = variances[:-3] + variances[1:-2] + variances[2:-1] + variances[3:]
+    mean_variance = (over_rows[:, :-3] + over_rows[:, 1:-2] + over_rows[:, 2:-1] + over_rows[:, 3:]) / 16
+    # In the mean of the nine steps, all points cancel but the three at each end.
+    return np.sqrt(6 * mean_variance) / 9
 
 
 def _mean_turn(unit: np.ndarray) -> np.ndarray:
