@@ -68,6 +68,7 @@ def evidence_of(
         unfamiliar=unfamiliar,
         pixel_size_mm=instrument.pixel_size_mm,
         view=view,
+        height_mm=scan.surface.height_mm,
     )
 
 

@@ -28,6 +28,8 @@ class Evidence:
     """Pixels unlike anything in training."""
     pixel_size_mm: float
     view: Literal["surface", "slice"]
+    height_mm: np.ndarray | None = None
+    """float32 (y, x), with NaN where it is unknown. Without it the specimen is taken to be flat."""
 
     def uncalled(self) -> np.ndarray:
         """The tissue that gets no class."""
@@ -92,24 +94,32 @@ def likeliest_classes(probabilities: np.ndarray, tissue: np.ndarray, uncalled: n
 
 def judge(evidence: Evidence, rule: Rule) -> Calls:
     """Call each pixel's class, find the malignant regions, and give the scan its status."""
-    from sfdi_dist.margins.status import measure_margins  # SciPy and Shapely would slow `sfdi properties`
+    # SciPy and Shapely would slow `sfdi properties`.
+    from sfdi_dist.margins.on_surface import SpecimenSurface
+    from sfdi_dist.margins.status import measure_margins
 
     uncalled = evidence.uncalled()
     risk = evidence.risk(rule.malignant)
     margins = measure_margins(
-        risk, uncalled, evidence.tissue, rule, pixel_size_mm=evidence.pixel_size_mm, view=evidence.view
+        risk,
+        uncalled,
+        evidence.tissue,
+        rule,
+        pixel_size_mm=evidence.pixel_size_mm,
+        view=evidence.view,
+        height_mm=evidence.height_mm,
     )
     if rule.untrained_malignant:
         margins = _allowing_for_untrained(margins, rule.untrained_malignant)
     if margins.status == "clear" and rule.foci_found:
         margins = replace(margins, reason=f"{margins.reason} {rule.foci_found}")
 
-    unfamiliar_pixels = int(np.count_nonzero(uncalled & ~evidence.unmeasured))
+    surface = SpecimenSurface.of(evidence.height_mm, evidence.tissue, evidence.pixel_size_mm)
     return Calls(
         probabilities=evidence.probabilities,
         risk=risk,
         classes=likeliest_classes(evidence.probabilities, evidence.tissue, uncalled),
-        unfamiliar_area_mm2=unfamiliar_pixels * evidence.pixel_size_mm**2,
+        unfamiliar_area_mm2=surface.area_mm2(uncalled & ~evidence.unmeasured),
         margins=margins,
         rule=rule,
     )

@@ -1,14 +1,48 @@
 """Areas and distances along a curved surface, from its height map."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from sfdi_dist.optics.surface import STEEPEST_DEGREES
+from sfdi_dist.margins.areas import Area, connected_areas
+from sfdi_dist.optics.surface import STEEPEST_DEGREES, slopes_of, tilt_cosine
 
+_LEAST_COSINE = float(np.cos(np.radians(STEEPEST_DEGREES)))
+_ROUNDING = 1e-9
 _STEP_PIXELS = 2  # between the points at which a path's height is read; single pixels would add up its noise
 _MOST_STARTS = 256  # points of a region's rim from which paths are tried
 _ENDS_FOR_EACH_START = 32
+
+
+@dataclass(frozen=True)
+class SpecimenSurface:
+    """The surface on which areas and distances are measured. Both arrays are None where it is taken to be flat."""
+
+    pixel_size_mm: float
+    height_mm: np.ndarray | None  # (y, x), a `filled_height`
+    areas_mm2: np.ndarray | None  # (y, x), of each pixel
+
+    @classmethod
+    def of(cls, height_mm: np.ndarray | None, tissue: np.ndarray, pixel_size_mm: float) -> "SpecimenSurface":
+        """From a scan's height (y, x), if it has one, and the specimen's mask."""
+        filled = filled_height(height_mm, tissue)
+        if filled is None:
+            return cls(pixel_size_mm, None, None)
+        return cls(pixel_size_mm, filled, pixel_areas_mm2(filled, pixel_size_mm))
+
+    def area_mm2(self, mask: np.ndarray, box: tuple[slice, ...] = ()) -> float:
+        """The area that a mask shows. The mask is of this `box` of the frame, or else of the whole."""
+        if self.areas_mm2 is None:
+            return int(np.count_nonzero(mask)) * self.pixel_size_mm**2
+        return float(self.areas_mm2[box][mask].sum())
+
+    def connected_areas(self, mask: np.ndarray, least_mm2: float) -> list[Area]:
+        """The connected parts of a mask (y, x) that show at least this much of the surface."""
+        largest_pixel_mm2 = self.pixel_size_mm**2 if self.areas_mm2 is None else self.areas_mm2.max()
+        candidates = connected_areas(mask, least_mm2 / largest_pixel_mm2)
+        return [area for area in candidates if self.area_mm2(area.mask, area.box) >= least_mm2 - _ROUNDING]
 
 
 def filled_height(height_mm: np.ndarray | None, tissue: np.ndarray) -> np.ndarray | None:
@@ -30,9 +64,8 @@ def pixel_areas_mm2(height_mm: np.ndarray, pixel_size_mm: float) -> np.ndarray:
 
     A cliff counts as the steepest slope that can be measured.
     """
-    slope_y, slope_x = np.gradient(height_mm, pixel_size_mm)
-    enlargement = np.sqrt(1 + slope_y**2 + slope_x**2)
-    return pixel_size_mm**2 * np.minimum(enlargement, 1 / np.cos(np.radians(STEEPEST_DEGREES)))
+    cosine = tilt_cosine(slopes_of(height_mm, pixel_size_mm))
+    return pixel_size_mm**2 / np.maximum(cosine, _LEAST_COSINE).astype(float)
 
 
 def shortest_path(

@@ -7,8 +7,9 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from sfdi_dist.margins.areas import Area, connected_areas
+from sfdi_dist.margins.areas import Area
 from sfdi_dist.margins.backdrop import frame_edge
+from sfdi_dist.margins.on_surface import SpecimenSurface, shortest_path
 from sfdi_dist.margins.rule import MarginRule
 
 View = Literal["surface", "slice"]
@@ -64,9 +65,16 @@ class Findings:
 
 
 def find_regions(
-    risk: np.ndarray, uncalled: np.ndarray, tissue: np.ndarray, rule: MarginRule, *, pixel_size_mm: float, view: View
+    risk: np.ndarray,
+    uncalled: np.ndarray,
+    tissue: np.ndarray,
+    rule: MarginRule,
+    *,
+    pixel_size_mm: float,
+    view: View,
+    height_mm: np.ndarray | None = None,
 ) -> Findings:
-    """Find and measure the malignant and the doubtful areas. Distances lie in the imaged plane, not in depth.
+    """Find and measure the malignant and the doubtful areas. Distances lie on the imaged surface, not in depth.
 
     Parameters
     ----------
@@ -78,12 +86,15 @@ def find_regions(
         bool (y, x), the specimen.
     view
         On a `surface`, any region is at the margin. In a `slice`, the margin is the outline.
+    height_mm
+        (y, x), with NaN where it is unknown. Areas and distances follow it. Scores stay those of the image, on which
+        the rule's limits were fitted.
     """
     uncalled = uncalled & tissue
     called = tissue & ~uncalled
     suspicious = (risk >= rule.threshold) & called
     pixel_area_mm2 = pixel_size_mm**2
-    least_pixels = rule.smallest_region_mm2 / pixel_area_mm2
+    surface = SpecimenSurface.of(height_mm, tissue, pixel_size_mm)
     outline = _outline(tissue) if view == "slice" else None
 
     regions = []
@@ -91,9 +102,9 @@ def find_regions(
     scores_in_margin = []
     region_pixels = np.zeros_like(suspicious)
     specks = suspicious.copy()
-    for area in connected_areas(suspicious, least_pixels):
+    for area in surface.connected_areas(suspicious, rule.smallest_region_mm2):
         specks[area.box] &= ~area.mask
-        region = _measured(area, area.score(risk, rule.power, pixel_area_mm2), outline, pixel_size_mm)
+        region = _measured(area, area.score(risk, rule.power, pixel_area_mm2), outline, surface)
         if region.is_within(rule.margin_mm):
             scores_in_margin.append(region.score)
         if region.score >= rule.positive_from and area.pixels_of(risk).max() >= rule.must_reach:
@@ -103,15 +114,15 @@ def find_regions(
             doubtful.append(region)
 
     # A speck too small to count may be the visible end of a region that goes on under an uncalled area.
-    unsettled = [area for area in connected_areas(uncalled | specks, least_pixels) if area.overlaps(uncalled)]
-    hidden = [_measured(area, 0, outline, pixel_size_mm) for area in unsettled]
+    unsettled = surface.connected_areas(uncalled | specks, rule.smallest_region_mm2)
+    hidden = [_measured(area, 0, outline, surface) for area in unsettled if area.overlaps(uncalled)]
     return Findings(
         view=view,
         regions=sorted(regions, key=_nearest_then_largest),
         doubtful=sorted(doubtful, key=_nearest_then_largest),
         score=max(scores_in_margin, default=0.0),
         malignant=region_pixels,
-        no_call_area_mm2=int(np.count_nonzero(uncalled)) * pixel_area_mm2,
+        no_call_area_mm2=surface.area_mm2(uncalled),
         hidden_area_mm2=max((area.area_mm2 for area in hidden if area.is_within(rule.margin_mm)), default=0.0),
         has_called_tissue=bool(called.any()),
         leaves_frame=bool(frame_edge(tissue).any()),
@@ -136,7 +147,7 @@ def _outline(tissue: np.ndarray) -> KDTree | None:
     return KDTree(pixels) if len(pixels) else None
 
 
-def _gap(area: Area, outline: KDTree) -> tuple[float, list[list[float]]]:
+def _gap(area: Area, outline: KDTree, surface: SpecimenSurface) -> tuple[float, list[list[float]]]:
     """The pixels of tissue between an area and the backdrop, and the two ends of the line along which they lie."""
     padded_corner = area.corner - 1
     rim = _rim(np.pad(area.mask, 1)) + padded_corner
@@ -145,7 +156,10 @@ def _gap(area: Area, outline: KDTree) -> tuple[float, list[list[float]]]:
     ends = [rim[best].tolist(), outline.data[nearest[best]].tolist()]
     if distances[best] < _TOUCHING_WITHIN:
         return 0.0, ends
-    return float(distances[best] - 1), ends  # from edge to edge, not centre to centre
+    length = float(distances[best])
+    if surface.height_mm is not None:
+        length, ends = shortest_path(rim, outline, surface.height_mm, surface.pixel_size_mm)
+    return length - 1, ends  # from edge to edge, not centre to centre
 
 
 def _polygon(area: Area) -> Any:
@@ -158,18 +172,18 @@ def _polygon(area: Area) -> Any:
     return shapely.union_all(shapely.box(lefts, tops, rights, tops + 1)).simplify(0)
 
 
-def _measured(area: Area, score: float, outline: KDTree | None, pixel_size_mm: float) -> Region:
+def _measured(area: Area, score: float, outline: KDTree | None, surface: SpecimenSurface) -> Region:
     distance_mm = None
-    shortest_path = None
+    ends = None
     if outline is not None:
-        gap, shortest_path = _gap(area, outline)
-        distance_mm = gap * pixel_size_mm
+        gap, ends = _gap(area, outline, surface)
+        distance_mm = gap * surface.pixel_size_mm
     row, column = np.argwhere(area.mask).mean(axis=0) + area.corner
     return Region(
-        area_mm2=int(area.mask.sum()) * pixel_size_mm**2,
+        area_mm2=surface.area_mm2(area.mask, area.box),
         score=score,
         centre_yx=(row, column),
         distance_mm=distance_mm,
-        shortest_path_yx=shortest_path,
+        shortest_path_yx=ends,
         shape=_polygon(area),
     )

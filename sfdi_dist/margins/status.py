@@ -20,10 +20,17 @@ class Margins(Findings):
 
 
 def measure_margins(
-    risk: np.ndarray, uncalled: np.ndarray, tissue: np.ndarray, rule: MarginRule, *, pixel_size_mm: float, view: View
+    risk: np.ndarray,
+    uncalled: np.ndarray,
+    tissue: np.ndarray,
+    rule: MarginRule,
+    *,
+    pixel_size_mm: float,
+    view: View,
+    height_mm: np.ndarray | None = None,
 ) -> Margins:
     """Find a scan's regions and give it a status. The parameters are those of `find_regions`."""
-    findings = find_regions(risk, uncalled, tissue, rule, pixel_size_mm=pixel_size_mm, view=view)
+    findings = find_regions(risk, uncalled, tissue, rule, pixel_size_mm=pixel_size_mm, view=view, height_mm=height_mm)
     status, reason = _status_of(findings, rule)
     return Margins(**vars(findings), status=status, reason=reason)
 
