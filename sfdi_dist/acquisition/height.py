@@ -1,13 +1,15 @@
 """A sample's surface: given, measured from the stripes, or assumed flat. docs/height.md describes the methods."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sfdi_dist.acquisition.measurement import Measurement, about
+from sfdi_dist.acquisition.noise import WHOLE_FRAME
 from sfdi_dist.acquisition.stripes import guide_frequency
-from sfdi_dist.optics.bends import grid_spacing, steep_pixels, stripe_bend
+from sfdi_dist.optics.bends import block_sums, grid_spacing, phasor_noise, steep_pixels, stripe_bend
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.optics.surface import slopes_of
 from sfdi_dist.study.labels import read_image
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from sfdi_dist.acquisition.height_calibration import HeightCalibration
 
 ASSUMED_FLAT = "The surface was assumed flat"
+_NOISE_LINES = 3
 _LIT_FROM = 0.05  # R at the lowest frequency; a darker pixel is backdrop, whose shape does not matter
 
 
@@ -79,6 +82,9 @@ def _follow_stripes(
 
     lit = _brightness(measurement, setup) > _LIT_FROM
     height_mm, slopes = measure_height(measurement, ruler, calibration, setup, sample)
+    if np.isnan(height_mm[lit]).all():
+        doubt = "its stripes are too faint or spoilt to show its height, so it was assumed flat."
+        return _assume_flat(measurement, setup, doubts=[doubt])
     uncorrected = correct_for_shape(measurement, height_mm, slopes, calibration, setup, light_model)
     _leave_out_steep(measurement, uncorrected & lit)
     measurement.quality[:, uncorrected & ~lit] |= np.uint8(Quality.LOW_SIGNAL)
@@ -94,30 +100,12 @@ def _follow_stripes(
 def _assume_flat(measurement: Measurement, setup: Setup, doubts: list[str]) -> Surface:
     """Flag the slopes that the stripes show, if any, and leave the rest as it is."""
     flat = Surface(warnings=about(measurement.source, doubts))
-    # In a single frame, the tissue's own pattern cannot be told from a bend in the stripes.
-    if measurement.stripes is None or setup.phases == 1:
+    steep = _steep_slopes(measurement, setup)
+    if steep is None or not steep.any():
         return flat
-    guide = guide_frequency(setup.frequencies_per_mm)
-    wavelength = _brightest_wavelength(measurement, setup)
-    pitch = float(measurement.stripes.pitch[wavelength, guide])
-    if not pitch > 0:
-        return flat
-    spacing = grid_spacing(pitch)
-    grid = (slice(None, None, spacing), slice(None, None, spacing))
-    shift = measurement.stripes.sample(wavelength, guide, grid)
-    shift = shift * measurement.stripes.reference(wavelength, guide, grid).conj()
-    shift[measurement.quality[wavelength][grid] != 0] = 0
-    bend = stripe_bend(shift, pitch)
-    if bend is None:
-        return flat
-
-    brightness = measurement.cube[wavelength, setup.lowest_frequency]
-    steep = steep_pixels(bend, spacing, brightness, _LIT_FROM)
-    if not steep.any():
-        return flat
-    share = np.count_nonzero(steep) / np.count_nonzero(brightness > _LIT_FROM)
     # The reflectance stays: it gives no properties, but a classifier may still know the tissue by its texture.
     measurement.quality[:] |= steep * np.uint8(Quality.TOO_STEEP)
+    share = np.count_nonzero(steep) / np.count_nonzero(_brightness(measurement, setup) > _LIT_FROM)
     note = (
         f"{ASSUMED_FLAT}, but the stripes show steep slopes in {share:.1%} of the lit pixels, which get no optical "
         "properties. Gentler slopes are not corrected. To correct both, scan the phantom at other heights (`raised`)."
@@ -125,15 +113,42 @@ def _assume_flat(measurement: Measurement, setup: Setup, doubts: list[str]) -> S
     return replace(flat, note=note)
 
 
+def _steep_slopes(measurement: Measurement, setup: Setup) -> np.ndarray | None:
+    """bool (y, x): where the bend of the stripes shows one. It is None if they show none."""
+    # In a single frame, the tissue's own pattern cannot be told from a bend in the stripes.
+    if measurement.stripes is None or setup.is_snapshot:
+        return None
+    guide = guide_frequency(setup.frequencies_per_mm)
+    wavelength = _clearest_wavelength(measurement, guide)
+    shift_in = partial(measurement.shift_phasors, wavelength, guide)
+    pitch = float(measurement.stripes.pitch[wavelength, guide])
+    rows, columns = measurement.cube.shape[-2:]
+    shows_a_period = min(rows, columns) * pitch >= 1
+    if not shows_a_period:
+        return None
+
+    # A look at a few pixels is all that a flat scan costs.
+    some_rows = slice(rows // (2 * _NOISE_LINES), None, max(1, rows // _NOISE_LINES))
+    noise = phasor_noise(shift_in((some_rows, slice(None))))
+    spacing = grid_spacing(pitch)
+    spaced = slice(None, None, spacing)
+    if stripe_bend(shift_in((spaced, spaced)), pitch, noise) is None:
+        return None
+    bend = stripe_bend(block_sums(shift_in(WHOLE_FRAME), spacing), pitch, spacing * noise)
+    if bend is None:
+        return None
+    return steep_pixels(bend, spacing, measurement.cube[wavelength, setup.lowest_frequency], _LIT_FROM)
+
+
 def _brightness(measurement: Measurement, setup: Setup) -> np.ndarray:
     """R at the lowest frequency and each pixel's brightest wavelength, as (y, x)."""
     return np.fmax.reduce(measurement.cube[:, setup.lowest_frequency])
 
 
-def _brightest_wavelength(measurement: Measurement, setup: Setup) -> int:
-    """Its position. The stripes are clearest there, and absorption varies least."""
-    planar = measurement.cube[:, setup.lowest_frequency, ::32, ::32]
-    return int(np.nansum(planar, axis=(1, 2)).argmax())
+def _clearest_wavelength(measurement: Measurement, frequency: int) -> int:
+    """The position of the one that reflects these stripes best. Absorption varies least there, too."""
+    some_pixels = measurement.cube[:, frequency, ::16, ::16]
+    return int(np.nansum(some_pixels, axis=(1, 2)).argmax())
 
 
 def _leave_out_steep(measurement: Measurement, steep: np.ndarray) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 from sfdi_dist.acquisition.measurement import Measurement, about, phantom_as_sample, refuse_if_any
 from sfdi_dist.acquisition.modes import mode_of
 from sfdi_dist.acquisition.noise import WHOLE_FRAME
-from sfdi_dist.acquisition.stripes import guide_frequency
+from sfdi_dist.acquisition.stripes import guide_frequency, shift_between
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.optics.fringes import TINY, phasors_of
+from sfdi_dist.optics.fringes import Carrier, Fringes, phasors_of
+from sfdi_dist.optics.harmonics import without_ripple
 from sfdi_dist.optics.profilometry import Ruler, fit_known, fit_ruler, fitting_spacing, projector_of, quadratic_terms
 from sfdi_dist.optics.stretch import undo_stretch
 from sfdi_dist.optics.surface import Projector
@@ -22,6 +23,7 @@ from sfdi_dist.study.spectral_tables import reference_reflectance
 from sfdi_dist.study.stacks import read_frames
 
 _FEWEST_PHASES = 3
+_NOTICEABLE_RIPPLE = 0.005  # of the amplitude
 _MOST_LIGHT_PER_MM = 0.05  # the inverse square of a projector only 40 mm away
 
 
@@ -30,6 +32,7 @@ class Profile:
     """A reference's `profile` frames."""
 
     phasors: np.ndarray  # (y, x), at height 0
+    rippled: Carrier | None  # their stripes, if a nonlinear projector leaves a ripple in them
     ruler: Ruler
 
 
@@ -65,8 +68,10 @@ def _cached_calibration(setup_json: str, light_model: str, _files_fingerprint: s
     (reference,) = setup.references.values()
     cubes = {}
     shifts = {}
+    warnings = []
     for raised in reference.raised:
         measurement = _measure_raised(raised, reference, setup, light_model)
+        warnings += [text for text in measurement.warnings if text.startswith(raised.images)]
         spacing = fitting_spacing(measurement.cube.shape[-2:])
         cubes[raised.height_mm] = measurement.cube[..., ::spacing, ::spacing].copy()
         if measurement.stripes:
@@ -101,7 +106,7 @@ def _cached_calibration(setup_json: str, light_model: str, _files_fingerprint: s
         projector=projector,
         light_per_mm=light_per_mm,
         defocus=defocus,
-        warnings=about(reference.images, _doubts_about_lean(rulers)),
+        warnings=warnings + about(reference.images, _doubts_about_lean(rulers)),
     )
 
 
@@ -124,36 +129,38 @@ def _pixel_size_mm(measurement: Measurement, setup: Setup) -> float:
 
 
 def reference_phasors(measurement: Measurement, setup: Setup) -> np.ndarray:
-    """The reference's phasors (y, x) at the guide frequency and the first wavelength."""
+    """The reference's phasors (y, x) at the guide frequency, and the wavelength that is known at most pixels."""
     assert measurement.stripes
-    return measurement.stripes.reference(0, guide_frequency(setup.frequencies_per_mm), WHOLE_FRAME)
+    guide = guide_frequency(setup.frequencies_per_mm)
+    wavelength = int(np.isfinite(measurement.cube[:, guide]).sum(axis=(1, 2)).argmax())
+    return measurement.stripes.reference(wavelength, guide, WHOLE_FRAME)
 
 
 def shift_phasors(measurement: Measurement, setup: Setup) -> np.ndarray:
-    """The shift of a scan's own stripes at the guide frequency, as phasors (y, x) summed over its sound wavelengths."""
-    assert measurement.stripes
+    """The shift of a scan's own stripes at the guide frequency, as phasors (y, x) summed over its wavelengths."""
     guide = guide_frequency(setup.frequencies_per_mm)
     total = np.zeros(measurement.cube.shape[-2:], np.complex64)
-    for wavelength, flags in enumerate(measurement.quality):
-        sample = measurement.stripes.sample(wavelength, guide, WHOLE_FRAME)
-        reference = measurement.stripes.reference(wavelength, guide, WHOLE_FRAME)
-        total += np.where(flags == 0, shift_between(sample, reference), 0)
+    for wavelength in range(len(measurement.cube)):
+        total += measurement.shift_phasors(wavelength, guide, WHOLE_FRAME)
     return total
 
 
-def shift_between(sample: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """Shift phasors whose modulus is the sample's own amplitude."""
-    return sample * (reference.conj() / (np.abs(reference) + TINY))
-
-
-def read_profile(source: str, setup: Setup, shape: tuple[int, ...]) -> np.ndarray:
-    """The phasors (y, x) of `profile` frames, whose count is their number of phases."""
+def _read_profile_frames(source: str, setup: Setup, shape: tuple[int, ...]) -> np.ndarray:
+    """`profile` frames as (phase, y, x). Their count is their number of phases."""
     frames = read_frames(list_files(source), setup)
     if len(frames) < _FEWEST_PHASES or frames.shape[1:] != shape:
         raise SfdiError(
             f"{source} has {len(frames)} frames of size {frames.shape[1:]}. A `profile` is three or more evenly "
             f"spaced phases, of the scan's size {shape}."
         )
+    return frames
+
+
+def read_profile(source: str, setup: Setup, shape: tuple[int, ...], rippled: Carrier | None) -> np.ndarray:
+    """The phasors (y, x) of `profile` frames. `rippled` gives their stripes, if the projector is nonlinear."""
+    frames = _read_profile_frames(source, setup, shape)
+    if rippled is not None:
+        frames, _ = without_ripple(frames, rippled)
     return phasors_of(frames)
 
 
@@ -161,9 +168,16 @@ def _read_profiles(reference: Reference, setup: Setup, shape: tuple[int, ...], p
     sources = {raised.height_mm: raised.profile for raised in reference.raised if raised.profile}
     if not reference.profile or not sources:
         return None
-    level = read_profile(reference.profile, setup, shape)
-    shifts = {height: shift_between(read_profile(source, setup, shape), level) for height, source in sources.items()}
-    return Profile(level, _fit_ruler(reference, level, shifts, pixel_size_mm))
+    frames = _read_profile_frames(reference.profile, setup, shape)
+    carrier = Fringes.of(frames[None, None]).carrier(0, 0)
+    _, ripple = without_ripple(frames, carrier)
+    rippled = carrier if ripple > _NOTICEABLE_RIPPLE else None
+
+    level = read_profile(reference.profile, setup, shape, rippled)
+    shifts = {}
+    for height_mm, source in sources.items():
+        shifts[height_mm] = shift_between(read_profile(source, setup, shape, rippled), level)
+    return Profile(level, rippled, _fit_ruler(reference, level, shifts, pixel_size_mm))
 
 
 def _fit_ruler(reference: Reference, level: np.ndarray, shifts: dict[float, np.ndarray], pixel_size_mm: float) -> Ruler:

@@ -6,11 +6,11 @@ from sfdi_dist.acquisition.height_calibration import (
     HeightCalibration,
     read_profile,
     reference_phasors,
-    shift_between,
     shift_phasors,
     unstretch,
 )
 from sfdi_dist.acquisition.measurement import Measurement
+from sfdi_dist.acquisition.stripes import shift_between
 from sfdi_dist.optics.phase import wave_vector
 from sfdi_dist.optics.profilometry import Ruler, smoothed_surface
 from sfdi_dist.optics.surface import (
@@ -41,9 +41,9 @@ def measure_height(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The surface's height in mm (y, x) and its slopes (2, y, x), with NaN where the stripes do not show them."""
     if sample.profile and calibration.profile and ruler is calibration.profile.ruler:
-        phasors = read_profile(sample.profile, setup, measurement.cube.shape[-2:])
+        phasors = read_profile(sample.profile, setup, measurement.cube.shape[-2:], calibration.profile.rippled)
         shift = shift_between(phasors, calibration.profile.phasors)
-        shift[measurement.quality.all(axis=0)] = 0  # glare, or no reference
+        shift[np.isnan(measurement.cube).all(axis=(0, 1))] = 0  # glare, or no reference
     else:
         shift = shift_phasors(measurement, setup)
     return smoothed_surface(ruler.height_mm(shift), np.abs(shift), calibration.pixel_size_mm)

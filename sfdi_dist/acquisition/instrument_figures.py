@@ -39,7 +39,7 @@ def measure_instrument(setup: Setup, name: str, light_model: str) -> InstrumentF
     measurement = mode_of(setup, sample).acquire(setup, sample, light_model)
     stripes = measurement.stripes
     assert stripes
-    lit = measurement.quality == 0
+    lit = np.isfinite(measurement.cube).any(axis=1)
     scan = finish_scan(measurement, setup, sample, light_model)
     assert scan.noise
     frames = read_stack(reference.images, with_axes_of(reference, setup), raw=True)

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from sfdi_dist.acquisition.noise import RelativeVariance
-from sfdi_dist.acquisition.stripes import Stripes
+from sfdi_dist.acquisition.noise import RelativeVariance, Window
+from sfdi_dist.acquisition.stripes import Stripes, shift_between
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.study.schema import Reference, Sample, Setup
 
@@ -26,6 +26,13 @@ class Measurement:
     relative_variance: RelativeVariance | None = None  # from the frames; without it, noise is judged from the cube
     noise_shared_by: float = 1  # how many neighbouring pixels have much the same noise, as after smoothing
     stripes: Stripes | None = None  # without them, the scan itself shows nothing of the surface's height
+
+    def shift_phasors(self, wavelength: int, frequency: int, window: Window) -> np.ndarray:
+        """`shift_between` one channel's stripes and its reference's, as (y, x). It is zero where R is not known."""
+        assert self.stripes
+        sample = self.stripes.sample(wavelength, frequency, window)
+        reference = self.stripes.reference(wavelength, frequency, window)
+        return np.where(np.isfinite(self.cube[wavelength, frequency][window]), shift_between(sample, reference), 0)
 
 
 class Mode(Protocol):

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from sfdi_dist.acquisition.noise import Window
-from sfdi_dist.optics.fringes import phasors_of
+from sfdi_dist.optics.fringes import TINY, phasors_of
 
 _BEST_FOR_HEIGHT = 0.15  # mm⁻¹; coarser stripes shift too little, and finer ones are faint and soon repeat
 
@@ -37,3 +37,8 @@ def guide_frequency(frequencies_per_mm: Sequence[float]) -> int:
     """The position of the frequency whose stripes are used to judge height."""
     striped = [index for index, fx in enumerate(frequencies_per_mm) if fx > 0]
     return min(striped, key=lambda index: abs(np.log(frequencies_per_mm[index] / _BEST_FOR_HEIGHT)))
+
+
+def shift_between(sample: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Phasors whose angle is the stripes' shift from the reference's, and whose modulus is the sample's amplitude."""
+    return sample * reference.conj() * (1 / (np.abs(reference) + TINY))

@@ -16,7 +16,7 @@ _STRONG_BEND = 0.3  # a slope of 40° or more, if the projector is within 20° o
 _DIM_BELOW = 0.75  # cos 41°
 _BRIGHT_PERCENTILE = 90
 _CLEAR_FROM = 0.7  # the length of the mean of unit phasors; noise gives about 0.3
-_SIGNIFICANT_FROM = 6  # standard deviations
+_SIGNIFICANT_FROM = 5  # standard deviations
 _MEDIAN_SECOND_DIFFERENCE = 1.65  # the median of |a − 2b + c|, for normal noise of σ = 1
 _FEWEST_PIXELS_A_STEP = 4  # finer stripes are sampled as if they were this coarse, which bounds the work
 
@@ -26,15 +26,38 @@ def grid_spacing(pitch: float) -> int:
     return max(_FEWEST_PIXELS_A_STEP, round(1 / (_STEPS_IN_A_PERIOD * pitch)))
 
 
-def stripe_bend(shift_phasors: np.ndarray, pitch: float) -> np.ndarray | None:
+def phasor_noise(lines: np.ndarray) -> float:
+    """The standard deviation of a phasor's angle times its modulus, from shift phasors as (line, pixel).
+
+    It is found from the second differences between neighbouring pixels, which an even slope leaves at zero.
+    """
+    before = lines[:, :-2]
+    middle = lines[:, 1:-1]
+    after = lines[:, 2:]
+    strength = np.abs(middle)
+    second_differences = np.angle(before * middle.conj() * (after * middle.conj()))
+    strong = strength >= strength.mean()
+    return float(np.median((np.abs(second_differences) * strength)[strong]) / _MEDIAN_SECOND_DIFFERENCE)
+
+
+def block_sums(shift_phasors: np.ndarray, spacing: int) -> np.ndarray:
+    """Phasors (y, x) summed over squares of this side. That multiplies their noise by the side."""
+    for axis, length in enumerate(shift_phasors.shape):
+        shift_phasors = np.add.reduceat(shift_phasors, np.arange(0, length, spacing), axis=axis)
+    return shift_phasors
+
+
+def stripe_bend(shift_phasors: np.ndarray, pitch: float, noise: float) -> np.ndarray | None:
     """The bend at each point of a grid, or None if it is nowhere enough to count.
 
     Parameters
     ----------
     shift_phasors
-        The sample's phasors times the conjugates of the reference's, as (y, x) at every `grid_spacing` pixels.
+        Those whose angle is the stripes' shift from the reference's, as (y, x) at every `grid_spacing` pixels.
     pitch
         The reference's cycles per pixel.
+    noise
+        The phasors' `phasor_noise`.
 
     Returns
     -------
@@ -50,22 +73,13 @@ def stripe_bend(shift_phasors: np.ndarray, pitch: float) -> np.ndarray | None:
     turn = np.sqrt(along_y**2 + along_x**2)
     if turn.max() <= _SLIGHT_BEND * stripes_turn:
         return None
-    bend = np.where(turn > _SIGNIFICANT_FROM * _noise_of_turn(unit, strength), turn / stripes_turn, 0)
+    bend = np.where(turn > _SIGNIFICANT_FROM * _noise_of_turn(strength, noise), turn / stripes_turn, 0)
     return bend if bend.max() > _SLIGHT_BEND else None
 
 
-def _noise_of_turn(unit: np.ndarray, strength: np.ndarray) -> np.ndarray:
-    """The standard deviation of `_mean_turn` at each point (y, x), from the phasors' directions and moduli.
-
-    The noise of a phase is inversely as its phasor's modulus. The factor is found from second differences, which an
-    even slope leaves at zero.
-    """
-    second_differences = np.angle(unit[:-2] * unit[2:] * unit[1:-1].conj() ** 2)
-    strong = strength[1:-1] >= strength[1:-1].mean()
-    scaled = np.abs(second_differences[strong]) * strength[1:-1][strong]
-    factor = np.median(scaled) / _MEDIAN_SECOND_DIFFERENCE
-
-    variances = np.pad((factor / np.maximum(strength, factor + TINY)) ** 2, ((2, 1), (2, 1)), mode="edge")
+def _noise_of_turn(strength: np.ndarray, noise: float) -> np.ndarray:
+    """The standard deviation of `_mean_turn` at each point, from the phasors' moduli (y, x) and their noise."""
+    variances = np.pad((noise / np.maximum(strength, noise + TINY)) ** 2, ((2, 1), (2, 1)), mode="edge")
     over_rows = variances[:-3] + variances[1:-2] + variances[2:-1] + variances[3:]
     mean_variance = (over_rows[:, :-3] + over_rows[:, 1:-2] + over_rows[:, 2:-1] + over_rows[:, 3:]) / 16
     # In the mean of the nine steps, all points cancel but the three at each end.
@@ -87,7 +101,7 @@ def steep_pixels(bend: np.ndarray, spacing: int, brightness: np.ndarray, lit_fro
     Parameters
     ----------
     bend
-        From `stripe_bend`, on a grid that starts at the first pixel.
+        From `stripe_bend`, of `block_sums`.
     spacing
         That grid's, in pixels.
     brightness
@@ -108,10 +122,10 @@ def steep_pixels(bend: np.ndarray, spacing: int, brightness: np.ndarray, lit_fro
     steep_below = np.zeros_like(bend)
     steep_below[_within_a_period(bend > _SLIGHT_BEND)] = _DIM_BELOW * usual
     steep_below[bend > _STRONG_BEND] = np.inf
-    # Each point's bend is centred half a step before it, so it stands for the pixels since the point before.
+    # Each block's bend is centred on its first pixel.
     for axis, length in enumerate(brightness.shape):
-        next_point = -(-np.arange(length) // spacing)
-        steep_below = steep_below.take(next_point, axis=axis, mode="clip")
+        nearest = (np.arange(length) + spacing // 2) // spacing
+        steep_below = steep_below.take(nearest, axis=axis, mode="clip")
     return (brightness > lit_from) & (brightness < steep_below)
 
 

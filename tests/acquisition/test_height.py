@@ -21,6 +21,7 @@ from sfdi_dist.optics.surface import slopes_of, tilt_cosine
 from sfdi_dist.runs.sample_files import map_sample
 from sfdi_dist.settings import Settings
 from sfdi_dist.simulation.cohort import Cohort
+from sfdi_dist.simulation.flaws import Flaws
 from sfdi_dist.simulation.geometry import Geometry
 from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.study.loading import load_study
@@ -98,6 +99,7 @@ def test_a_given_height_gets_the_same_corrections(tmp_path):
         ({"geometry": Geometry(offset_axis="y"), "profile_per_mm": 0.2}, (5, 10)),
         ({"geometry": Geometry(angle_degrees=25), "profile_per_mm": 0.4}, (1, 10)),  # the dome spans two periods
         ({"projector_gamma": 2.2}, (5, 10)),
+        ({"projector_gamma": 2.2, "geometry": Geometry(offset_axis="y"), "profile_per_mm": 0.2}, (5, 10)),
     ],
 )
 def test_the_projector_and_the_height_are_found_from_the_raised_phantoms(tmp_path, instrument, raised_mm):
@@ -111,6 +113,21 @@ def test_the_projector_and_the_height_are_found_from_the_raised_phantoms(tmp_pat
     lean["yx".index(geometry.offset_axis)] = np.tan(np.radians(geometry.angle_degrees))
     np.testing.assert_allclose(projector.lean, lean, atol=0.01)
     assert 1 / projector.divergence_per_mm == pytest.approx(geometry.distance_mm, rel=0.05)
+
+
+def test_a_single_snapshot_gives_a_rougher_height(tmp_path):
+    cohort = replace(SMALL_DOME, instrument=replace(COARSE, phases=1, frequencies_per_mm=(0, 0.3)), raised_mm=(3, 10))
+    specimen = cohort.specimen(0)
+    error_mm = np.abs(scan_of(written(cohort, tmp_path)).surface.height_mm - specimen.height_mm)
+    assert np.mean(error_mm[degrees_of(specimen) < 45] < 1) > 0.9
+
+
+def test_a_lost_frame_costs_neither_the_height_nor_the_other_wavelength(tmp_path):
+    instrument = replace(COARSE, wavelengths_nm=(550, 700))
+    cohort = replace(SMALL_DOME, instrument=instrument, flaws=Flaws(repeated_frame=(1, 1, 1)))
+    scan = scan_of(written(cohort, tmp_path))
+    assert share_of_heights_right(cohort, scan) > 0.95
+    assert (scan.quality[0][degrees_of(cohort.specimen(0)) < 45] == 0).mean() > 0.98
 
 
 def test_the_height_is_written_and_the_summary_says_so(tmp_path):
@@ -186,7 +203,8 @@ def test_the_real_hands_rim_is_flagged_and_its_back_is_not():
     unflagged = replace(scan, quality=scan.quality & ~np.uint8(Quality.TOO_STEEP))
     mua = Mapper(Settings()).properties(unflagged, study).mua[0]
     on_the_back = np.median(mua[206:306, 286:386])
-    assert steep(scan)[mua > 3 * on_the_back].mean() > 0.8
+    # Mid-frame this projector shines straight down, and no slope there can bend its stripes.
+    assert steep(scan)[mua > 3 * on_the_back].mean() > 2 / 3
     assert steep(scan)[mua < 1.5 * on_the_back].mean() < 0.02
     assert not steep(scan)[206:306, 286:386].any()
     assert not steep(scan)[10:60, 60:120].any()
