@@ -131,7 +131,7 @@ class Browser:
     def wait_until(self, expression):
         def holds():
             try:
-                return self.value(f"document.readyState == 'complete' && ({expression})")
+                return self.value(f"document.readyState == 'complete' && Boolean({expression})")
             except RuntimeError:  # between two pages
                 return False
 
@@ -169,7 +169,8 @@ class Browser:
 
     def click(self, selector):
         self.value(f"$({selector!r}).scrollIntoView({{block: 'nearest'}})")
-        steps = [_move(*middle(self.box(selector))), _DOWN, _UP]
+        first_line = self.value(f"$({selector!r}).getClientRects()[0]")  # a link may be wrapped
+        steps = [_move(*middle(first_line)), _DOWN, _UP]
         self.send("input.performActions", context=self.tab, actions=[_pointer("mouse", "mouse", steps)])
 
     def tap(self, x, y):
