@@ -23,7 +23,7 @@ _LATENT_RANGE = (-4, 4)  # of each axis of the 2-D picture of the latent space
 _SHEET_SIDE = 8  # patches
 
 
-def _panels(count: int, most_columns: int, panel_inches: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+def figure_with_panels(count: int, most_columns: int, panel_inches: tuple[float, float]) -> tuple[Figure, list[Axes]]:
     """A figure with `count` panels in rows, each of the size (width, height)."""
     columns = min(most_columns, count)
     rows = math.ceil(count / columns)
@@ -32,13 +32,13 @@ def _panels(count: int, most_columns: int, panel_inches: tuple[float, float]) ->
     return figure, [figure.add_subplot(rows, columns, number) for number in range(1, count + 1)]
 
 
-def _jpeg(figure: Figure) -> bytes:
+def jpeg(figure: Figure) -> bytes:
     file = BytesIO()
     figure.savefig(file, format="jpeg", dpi=100, pil_kwargs={"quality": 90})
     return file.getvalue()
 
 
-def _plain_text(name: str) -> str:
+def plain_text(name: str) -> str:
     """A user's name for something, kept from being read as Matplotlib's markup."""
     text = name.replace("$", r"\$")
     if text.startswith("_"):  # a legend would leave it out
@@ -83,7 +83,7 @@ def _mosaic_panels(
     """A panel for each view of the patches' mosaic."""
     views = dict(_views(_mosaic(patches, columns, gap), instrument))
     height_over_width = math.ceil(len(patches) / columns) / columns
-    figure, panels = _panels(len(views), 3, (3.8, 0.5 + 3.3 * height_over_width))
+    figure, panels = figure_with_panels(len(views), 3, (3.8, 0.5 + 3.3 * height_over_width))
     for panel, (title, picture) in zip(panels, views.items(), strict=True):
         panel.imshow(picture, cmap="cividis", extent=extent)
         panel.set_title(title)
@@ -95,15 +95,15 @@ def contact_sheet(patches: np.ndarray, name: str, instrument: Instrument) -> byt
     figure, panels = _mosaic_panels(patches[: _SHEET_SIDE**2], instrument, columns=_SHEET_SIDE, gap=1)
     for panel in panels:
         panel.set_axis_off()
-    figure.suptitle(f"Synthetic {_plain_text(name)}")
-    return _jpeg(figure)
+    figure.suptitle(f"Synthetic {plain_text(name)}")
+    return jpeg(figure)
 
 
 def atlas(patches: np.ndarray, instrument: Instrument) -> bytes:
     """Patches (n, y, x, channel) decoded on a square grid over the latent space, given row by row from the top."""
     side = math.isqrt(len(patches))
     figure, _ = _mosaic_panels(patches, instrument, columns=side, gap=0, extent=(*_LATENT_RANGE, *_LATENT_RANGE))
-    return _jpeg(figure)
+    return jpeg(figure)
 
 
 def reconstructions(real: np.ndarray, by_units: Mapping[int, np.ndarray], instrument: Instrument) -> bytes:
@@ -116,12 +116,12 @@ def reconstructions(real: np.ndarray, by_units: Mapping[int, np.ndarray], instru
     for panel in panels:
         panel.set_yticks(row_middles, names)
         panel.set_xticks([])
-    return _jpeg(figure)
+    return jpeg(figure)
 
 
 def curves(by_stage: Mapping[str, Mapping[str, np.ndarray]]) -> bytes:
     """Training losses, with a panel for each stage. `by_stage[stage][term]` has rows of (step, value)."""
-    figure, panels = _panels(len(by_stage), 4, (2.9, 2.8))
+    figure, panels = figure_with_panels(len(by_stage), 4, (2.9, 2.8))
     for panel, (stage, terms) in zip(panels, by_stage.items(), strict=True):
         for (term, curve), style in zip(terms.items(), cycle(_LINE_STYLES)):
             steps, losses = curve.T
@@ -129,20 +129,20 @@ def curves(by_stage: Mapping[str, Mapping[str, np.ndarray]]) -> bytes:
         panel.set(title=stage, xlabel="step")
         panel.set_yscale("symlog", linthresh=0.01)
         panel.legend(fontsize=8)
-    return _jpeg(figure)
+    return jpeg(figure)
 
 
 def latent(points: np.ndarray, labels: np.ndarray, provenance: Provenance) -> bytes:
     """Patches as points (n, 2) in the latent space. `labels` (n,) are their positions in `provenance.classes`."""
-    figure, (panel,) = _panels(1, 1, (7, 5))
+    figure, (panel,) = figure_with_panels(1, 1, (7, 5))
     colours = class_colours(np.isin(provenance.classes, provenance.malignant)) / 255
     for label in np.unique(labels):
         x, y = points[labels == label].T
         marker = _MARKERS[label % len(_MARKERS)]
-        panel.scatter(x, y, s=10, color=colours[label], marker=marker, label=_plain_text(provenance.classes[label]))
+        panel.scatter(x, y, s=10, color=colours[label], marker=marker, label=plain_text(provenance.classes[label]))
     panel.set(xlim=_LATENT_RANGE, ylim=_LATENT_RANGE, aspect=1)
     figure.legend(loc="outside right center", markerscale=2)
-    return _jpeg(figure)
+    return jpeg(figure)
 
 
 def _boxes(panel: Axes, by_class: Sequence[np.ndarray], *, shift: float, paint: str, label: str) -> None:
@@ -161,21 +161,21 @@ def _boxes(panel: Axes, by_class: Sequence[np.ndarray], *, shift: float, paint: 
 
 def synthetic(medians: Mapping[str, Mapping[str, Sequence[np.ndarray]]], wavelength_nm: float) -> bytes:
     """Properties of real and synthetic patches. `medians[quantity][class]` is the real values, then the synthetic."""
-    figure, panels = _panels(len(medians), 3, (3.8, 3.6))
+    figure, panels = figure_with_panels(len(medians), 3, (3.8, 3.6))
     for panel, (name, by_class) in zip(panels, medians.items(), strict=True):
         _boxes(panel, [real for real, _ in by_class.values()], shift=-0.18, paint="#56b4e9", label="real")
         _boxes(panel, [drawn for _, drawn in by_class.values()], shift=0.18, paint="#f0e442", label="synthetic")
-        class_names = [_plain_text(class_name) for class_name in by_class]
+        class_names = [plain_text(class_name) for class_name in by_class]
         panel.set_xticks(range(len(by_class)), class_names, rotation=30, ha="right")
         quantity = quantity_named(name)
         panel.set(title=f"{quantity.title} at {wavelength_nm:g} nm", ylabel=quantity.unit)
     panels[0].legend()
-    return _jpeg(figure)
+    return jpeg(figure)
 
 
-def _roc_curves(panel: Axes, title: str, by_name: Mapping[str, Any]) -> None:
+def roc_curves(panel: Axes, title: str, by_name: Mapping[str, Any]) -> None:
     for (name, curve), style in zip(by_name.items(), cycle(_LINE_STYLES)):
-        label = f"{_plain_text(name)} {curve['auc']:.3f}"
+        label = f"{plain_text(name)} {curve['auc']:.3f}"
         panel.plot(curve["false_positive_rate"], curve["true_positive_rate"], style, label=label)
     panel.set(title=title, xlabel="1 − specificity", ylabel="sensitivity")
     panel.legend(fontsize=8)
@@ -188,7 +188,7 @@ def _confusion_matrix(panel: Axes, counts: np.ndarray, classes: Sequence[str]) -
     for (row, column), share in np.ndenumerate(shares):
         ink = "black" if share > 0.5 else "white"
         panel.text(column, row, f"{share:.2f}", ha="center", va="center", size=8, color=ink)
-    names = [_plain_text(name) for name in classes]
+    names = [plain_text(name) for name in classes]
     panel.set_xticks(range(len(names)), names, rotation=30, ha="right")
     panel.set_yticks(range(len(names)), names)
     panel.set(xlabel="called", ylabel="true")
@@ -196,10 +196,10 @@ def _confusion_matrix(panel: Axes, counts: np.ndarray, classes: Sequence[str]) -
 
 def evaluation(variants: Mapping[str, Any], classes: Sequence[str]) -> bytes:
     """Every model's ROC curve, and the first's by class and its confusion matrix. `variants` is evaluation.json's."""
-    figure, (overall, by_class, confusion) = _panels(3, 3, (3.8, 3.8))
+    figure, (overall, by_class, confusion) = figure_with_panels(3, 3, (3.8, 3.8))
     scores = {name: variant["patches"] for name, variant in variants.items()}
     first = next(iter(scores.values()))
-    _roc_curves(overall, "Malignant against the rest", {name: own["malignant_roc"] for name, own in scores.items()})
-    _roc_curves(by_class, "Each class", first["roc"])
+    roc_curves(overall, "Malignant against the rest", {name: own["malignant_roc"] for name, own in scores.items()})
+    roc_curves(by_class, "Each class", first["roc"])
     _confusion_matrix(confusion, np.array(first["confusion"]), classes)
-    return _jpeg(figure)
+    return jpeg(figure)

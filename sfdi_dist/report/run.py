@@ -17,6 +17,7 @@ from sfdi_dist.storage import files
 from sfdi_dist.storage.record import RunRecord
 
 CAPTIONS = {
+    "verdicts": "Cross-validation by specimen: ROC curves of the score, and the statuses with and without a tumour.",
     "evaluation": "Cross-validation: ROC curves, and the first model's confusion matrix as shares of each true class.",
     "curves": "Training losses. They should fall and level off; a GAN's two should stay apart from zero.",
     "latent": "Validation patches in a 2-D picture of the latent space. Classes that overlap are hard to tell apart.",
@@ -24,7 +25,7 @@ CAPTIONS = {
     "reconstructions": "Validation patches, redrawn from their first latent units. Only clamping orders the units.",
     "synthetic": "Optical properties of real training patches beside synthetic ones. The boxes of a pair should match.",
 }
-MODEL_FIGURES = {f"{name}.jpg" for name in CAPTIONS if name != "evaluation"}
+MODEL_FIGURES = {f"{name}.jpg" for name in CAPTIONS if name not in ("verdicts", "evaluation")}
 _ROWS_AT_FIRST = 200  # specimens in each table. Browsers take seconds to lay out thousands.
 _MOST_THUMBNAILS = 24
 

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import unicodedata
 from io import BytesIO
 
 import numpy as np
@@ -226,7 +227,7 @@ def printed(pdf):
     """(the text of each page, a picture of the first)."""
     text = subprocess.run(["pdftotext", "-layout", "-", "-"], input=pdf, capture_output=True, check=True).stdout
     picture = subprocess.run(["pdftoppm", "-r", "96", "-l", "1"], input=pdf, capture_output=True, check=True).stdout
-    return text.decode().split("\f")[:-1], np.asarray(Image.open(BytesIO(picture)))
+    return unicodedata.normalize("NFKC", text.decode()).split("\f")[:-1], np.asarray(Image.open(BytesIO(picture)))
 
 
 def test_it_prints_whole_on_one_page_with_its_colour_bar(viewer):
@@ -236,10 +237,9 @@ def test_it_prints_whole_on_one_page_with_its_colour_bar(viewer):
     (text,), picture = printed(viewer.pdf())
     assert all(words in text for words in ("positive", "Closest margin", "0 mm", "D1", "660 nm", "malignant region"))
 
-    ramp = colour.ramp("viridis")
-    has_each_colour = [is_near(picture, rgb, within=5).any(axis=1) for rgb in ramp[[5, 80, 170, 250]]]
-    beside_picture = [is_near(picture[:, 500:], rgb, within=5).any() for rgb in ramp[[5, 80, 170, 250]]]
-    assert all(beside_picture) and np.logical_and.reduce(has_each_colour).sum() > 50
+    for rgb in colour.ramp("viridis")[[5, 80, 170, 250]]:
+        assert is_near(picture[:, :480], rgb, within=5).sum() > 100  # in the picture
+        assert is_near(picture[:, 500:], rgb, within=5).sum() > 10  # and in the bar beside it
     assert is_near(picture[:, :480], MARGIN_BLUE).sum() > 60  # the ring, which the zoomed screen does not show
     viewer.wait_until(f"Math.abs($('.base').width - {zoomed['width']}) < 2")
 
