@@ -5,7 +5,7 @@ import yaml
 from benchmarks.common import SFDI, TRAINING, folder_of, run, shards_of, table
 from sfdi_dist.storage.files import read_json
 
-SHORTER = {"autoencoder": {"steps": 3000}}
+SHORTER = {"autoencoder": {"steps": 3000}, "segmenter": {"steps": 3000}}
 VARIANTS = {
     "fast-with-synthetic": {"gan": {"steps": 600}, "texture": {"steps": 400}, "training": {"synthetic_share": 0.3}},
     "narrow-paper": {
@@ -22,9 +22,16 @@ VARIANTS = {
 }
 
 
+def _verdicts(specimens: dict | None) -> str:
+    """The control with permuted names has none."""
+    if specimens is None:
+        return "–"
+    return ", ".join("{count} of {of}".format(**specimens[name]) for name in ("sensitivity", "specificity"))
+
+
 def main() -> None:
     shards_of(TRAINING)
-    folder, comparisons = folder_of(TRAINING), ["--compare", "classical"]
+    folder, comparisons = folder_of(TRAINING), ["--compare", "classical", "--compare", "properties"]
     (folder / "shorter.yaml").write_text(yaml.safe_dump(SHORTER))
     for name, changes in VARIANTS.items():
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(changes))
@@ -34,6 +41,8 @@ def main() -> None:
         "Balanced error (95% interval)",
         "Malignant AUC",
         "Regions: sensitivity, specificity",
+        "Maps: balanced error",
+        "Specimens: sensitivity, specificity",
         "Training, one core (s)",
     )
     permuted = {f", class names permuted, seed {seed}": ["--permute-labels", "--seed", seed] for seed in range(5)}
@@ -48,6 +57,8 @@ def main() -> None:
                 error,
                 patches["malignant_auc"],
                 found,
+                scores["maps"]["balanced_error"],
+                _verdicts(scores["specimens"]),
                 scores["training_seconds_per_fold"],
             )
 

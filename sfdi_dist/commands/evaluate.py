@@ -7,15 +7,16 @@ from sfdi_dist.cluster.connection import Cluster, fan_out
 from sfdi_dist.cluster.training import worker_needs
 from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import SfdiError, UsageError
-from sfdi_dist.runs import console
-from sfdi_dist.runs.evaluation import Evaluation, fold_path, run_fold
+from sfdi_dist.evaluation.recipes import BASELINES, CLASSICAL
+from sfdi_dist.runs import console, held_out_files
+from sfdi_dist.runs.evaluation import Evaluation
 from sfdi_dist.runs.output import Output, opened, require_ingested
+from sfdi_dist.runs.variant import FoldTask, run_fold
 from sfdi_dist.settings import PRESETS, Settings
 from sfdi_dist.storage import files
 from sfdi_dist.study.documents import read_yaml
-from sfdi_dist.training.folds import CLASSICAL, Fold
 
-WRITES = "evaluation.json", "folds", "figures"
+WRITES = "evaluation.json", "folds", "figures", held_out_files.FOLDER
 
 
 def main(out: str, compare: Sequence[str], permute: bool, options: Options) -> int:
@@ -34,13 +35,16 @@ def _variants(compare: Sequence[str], options: Options) -> dict[str, Settings]:
     for name in compare:
         if name == "classical":
             variants |= dict.fromkeys(CLASSICAL, settings)
+        elif name in BASELINES:
+            variants[name] = settings
         elif name in PRESETS:
             variants[name] = options.settings({"preset": name})
         elif name.endswith((".yaml", ".yml")):
             variants[name] = options.settings(read_yaml(files.absolute(name)), source=name)
         else:
             raise UsageError(
-                f"Cannot compare with {name!r}. Give classical, a preset ({', '.join(PRESETS)}) or a .yaml file."
+                f"Cannot compare with {name!r}. Give classical, properties, mean-spectrum, a preset "
+                f"({', '.join(PRESETS)}) or a .yaml file."
             )
     return variants
 
@@ -48,30 +52,29 @@ def _variants(compare: Sequence[str], options: Options) -> dict[str, Settings]:
 def evaluate(
     output: Output, cluster: Cluster, settings: Settings, variants: Mapping[str, Settings], *, permute: bool = False
 ) -> None:
-    """Score each variant on the same folds. A name in CLASSICAL stands for that baseline."""
+    """Score each variant on the same folds. A name in `BASELINES` stands for that baseline."""
     out = output.folder
     evaluation = Evaluation.of(output.record, out, settings, variants, permute=permute)
     with output.stage("evaluate", settings) as outcome:
-        missing = [fold for fold in evaluation.all_folds() if not files.exists(fold_path(out, fold))]
+        missing = [task for task in evaluation.tasks() if not task.is_done()]
         if missing:
             _run_folds(cluster, missing, out)
         scores = evaluation.scores()
         outcome.files = {path: output.size(path) for path in evaluation.write(scores)}
-        if permute:
-            outcome.warnings.append(
-                "Class names were permuted within each patient, so these scores should be at chance."
-            )
+        outcome.warnings.extend(evaluation.notes)
+    for note in evaluation.notes:
+        console.warn(note)
     for line in evaluation.summary(scores):
         console.say(line)
 
 
-def _run_folds(cluster: Cluster, folds: Sequence[Fold], out: str) -> None:
+def _run_folds(cluster: Cluster, tasks: Sequence[FoldTask], out: str) -> None:
     capacity = cluster.connect([out])
-    largest = max((worker_needs(fold.plan, capacity, 1) for fold in folds), key=lambda needs: needs.memory)
-    calls = [(index, (out, fold)) for index, fold in enumerate(folds)]
+    largest = max((worker_needs(task.fold.plan, capacity, 1) for task in tasks), key=lambda needs: needs.memory)
+    calls = [(index, (task,)) for index, task in enumerate(tasks)]
     with console.progress() as show:
-        show("folds", 0, len(folds))
+        show("folds", 0, len(tasks))
         for done, (_, result) in enumerate(fan_out(run_fold, calls, replace(largest, cpus=1), "A fold"), start=1):
             if isinstance(result, SfdiError):
                 raise result
-            show("folds", done, len(folds))
+            show("folds", done, len(tasks))

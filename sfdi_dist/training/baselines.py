@@ -7,7 +7,7 @@ patients, its evidence is pooled within the same segments, and it leaves the sam
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 from sfdi_dist.evaluation.baseline import Patches, classical_classifiers
 from sfdi_dist.evaluation.metrics import sensitive_threshold
+from sfdi_dist.evaluation.recipes import BASELINES, Recipe
 from sfdi_dist.kernels import f32
 from sfdi_dist.mapping.estimator import PropertyEstimator
 from sfdi_dist.models.card import ModelCard
@@ -37,21 +38,6 @@ from sfdi_dist.training.whole_scans import usable_labels
 
 _CELLS_APART = 2  # the patches of a map, which are nearly eight cells wide
 _LEAST_PROBABILITY = 1e-6  # so that no single patch can overrule all its neighbours
-
-
-class Recipe(NamedTuple):
-    """What a baseline reads from a patch, and which of `classical_classifiers` it gives that to."""
-
-    features: Literal["spectrum", "spectrum and texture", "properties"]
-    classifier: Literal["logistic", "trees"]
-
-
-BASELINES = {
-    "classical-logistic": Recipe("spectrum and texture", "logistic"),
-    "classical-trees": Recipe("spectrum and texture", "trees"),
-    "mean-spectrum": Recipe("spectrum", "logistic"),
-    "properties": Recipe("properties", "logistic"),
-}
 
 
 @dataclass(frozen=True)

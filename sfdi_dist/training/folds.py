@@ -4,84 +4,107 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from sfdi_dist.evaluation.metrics import sensitive_threshold
 from sfdi_dist.source_digest import source_digest
 from sfdi_dist.storage import files
 from sfdi_dist.storage.shards import read_row_group
-from sfdi_dist.training.groups import Group, patch_labels
+from sfdi_dist.training.groups import Group
+from sfdi_dist.training.held_out import HeldOutMap, ScanResult, map_held_out
 from sfdi_dist.training.plan import Plan
+from sfdi_dist.training.whole_scans import WholeScan
 
-CLASSICAL = "classical-logistic", "classical-trees"
-OfPatches = Callable[[np.ndarray], np.ndarray]  # reflectance (n, 31, 31, channel) -> a row for each patch
+if TYPE_CHECKING:
+    from sfdi_dist.models.model import Model
+    from sfdi_dist.training.baselines import Baseline
+
+_PROPERTY_MAPS_ONLY = {"bin", "save_reflectance", "uncertainty"}  # the settings of `maps` that no verdict reads
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    """What a fold's model made of its test patients."""
+
+    probabilities: np.ndarray  # (patch, class), in the order of the test groups
+    centres: np.ndarray  # (patch, 2): each patch's row and column in its scan
+    threshold: float  # for single patches
+    seconds: float  # of training, with the fitting of the verdict's limits
+    scans: list[ScanResult]
+
+    def write(self, path: str) -> None:
+        """Store it as an .npz file."""
+        arrays = {name: np.asarray(value) for name, value in vars(self).items() if name != "scans"}
+        arrays["scans"] = np.array([scan.model_dump_json() for scan in self.scans], str)
+        files.write_arrays(path, arrays)
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        """What `write` stored."""
+        arrays = files.read_arrays(path)
+        return cls(
+            probabilities=arrays["probabilities"],
+            centres=arrays["centres"],
+            threshold=float(arrays["threshold"]),
+            seconds=float(arrays["seconds"]),
+            scans=[ScanResult.model_validate_json(text) for text in arrays["scans"].tolist()],
+        )
 
 
 @dataclass(frozen=True)
 class Fold:
-    """One model to train and to test."""
+    """One model to train and to test. Its plan holds nothing of the test patients."""
 
     plan: Plan
     test: Sequence[Group]
-    baseline: str | None  # a name in CLASSICAL, in place of the plan's networks
+    test_scans: Sequence[WholeScan]
+    baseline: str | None  # a name in `recipes.BASELINES`, in place of the plan's networks
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        """A digest of all that shapes its results: the training, the test patches and the code."""
-        test = [group._replace(path="") for group in self.test]
-        return files.fingerprint(self.plan.fingerprint, test, self.baseline, source_digest(__name__))
+        """A digest of all that shapes its results: the training, the test data, the verdict's settings and the code."""
+        test = [own._replace(path="") for own in (*self.test, *self.test_scans)]
+        options = None
+        if self.test_scans:
+            options = self.plan.settings.maps.model_dump(exclude=_PROPERTY_MAPS_ONLY)
+        return files.fingerprint(self.plan.fingerprint, test, options, self.baseline, source_digest(__name__))
 
-    def run(self) -> dict[str, np.ndarray]:
-        """The test patches' `probabilities` (n, class), the `threshold` chosen, and the `seconds` of training."""
+    def run(self, keep: Callable[[HeldOutMap], None] | None = None) -> FoldResult:
+        """Train, classify the test patches, and map the test scans. Each map is handed to `keep`, and then dropped."""
         with tempfile.TemporaryDirectory(prefix="sfdi-fold-") as folder:
             started = time.perf_counter()
-            if self.baseline:
-                predict, threshold = _train_baseline(self.plan, self.baseline)
-            else:
-                predict, threshold = _train_networks(self.plan, folder)
+            model = self._trained(folder)
             seconds = time.perf_counter() - started
-            probabilities = _apply(predict, self.test)
-        return {"probabilities": probabilities, "threshold": np.array(threshold), "seconds": np.array(seconds)}
 
+            probabilities = []
+            centres = []
+            for group in self.test:
+                patches, own_centres = read_row_group(group.path, group.position)
+                probabilities.append(model.predict_patches(patches))
+                centres.append(own_centres)
 
-def _apply(function: OfPatches, groups: Sequence[Group]) -> np.ndarray:
-    """`function` of every patch in these groups, which are read one at a time."""
-    results = []
-    for group in groups:
-        patches, _ = read_row_group(group.path, group.position)
-        results.append(function(patches))
-    return np.concatenate(results)
+            scans = []
+            for stored in self.test_scans:
+                mapped = map_held_out(model, stored, self.plan.settings.maps)
+                scans.append(mapped.result)
+                if keep is not None:
+                    keep(mapped)
+        return FoldResult(np.concatenate(probabilities), np.concatenate(centres), model.card.threshold, seconds, scans)
 
+    def _trained(self, folder: str) -> "Model | Baseline":
+        # Imported here, so that only the process that trains loads TensorFlow.
+        if self.baseline:
+            from sfdi_dist.training.baselines import train_baseline
 
-def _train_networks(plan: Plan, folder: str) -> tuple[OfPatches, float]:
-    from sfdi_dist.models.runtime import configure_tensorflow
-    from sfdi_dist.training.trainer import Trainer
-    from sfdi_dist.training.workers import WorkerGroup
+            return train_baseline(self.plan, self.baseline)
 
-    configure_tensorflow()
-    trainer = Trainer(plan, folder, WorkerGroup())
-    trainer.run()
-    model = trainer.model()
-    return model.predict_patches, model.card.threshold
+        from sfdi_dist.models.runtime import configure_tensorflow
+        from sfdi_dist.training.trainer import Trainer
+        from sfdi_dist.training.workers import WorkerGroup
 
-
-def _train_baseline(plan: Plan, name: str) -> tuple[OfPatches, float]:
-    from sfdi_dist.evaluation.baseline import classical_classifiers, classical_features
-
-    provenance = plan.provenance
-
-    def features(patches: np.ndarray) -> np.ndarray:
-        return classical_features(patches, len(provenance.instrument.frequencies_per_mm))
-
-    classifier = classical_classifiers(plan.settings.seed)[name.removeprefix("classical-")]
-    classifier.fit(_apply(features, plan.training_groups), patch_labels(plan.training_groups))
-
-    def predict(patches: np.ndarray) -> np.ndarray:
-        probabilities = np.zeros((len(patches), len(provenance.classes)))
-        probabilities[:, classifier.classes_] = classifier.predict_proba(features(patches))
-        return probabilities
-
-    malignant = np.isin(provenance.classes, provenance.malignant)
-    validation = plan.validation_groups
-    return predict, sensitive_threshold(patch_labels(validation), _apply(predict, validation), malignant)
+        configure_tensorflow()
+        trainer = Trainer(self.plan, folder, WorkerGroup())
+        trainer.run()
+        return trainer.model()

@@ -160,7 +160,7 @@ def test_properties_fan_out_over_ray(cohort, run, tmp_path):
 
 def test_cross_validation_compares_on_the_same_folds_and_permuted_names_score_at_chance(again, tmp_path):
     config = write_yaml(tmp_path / "s.yaml", BRIEFEST | {"autoencoder": {"steps": 250, "batch": 32, "maps": 8}})
-    sfdi("evaluate", again, "--config", config, "--folds", 2, "--compare", "classical")
+    printed = sfdi("evaluate", again, "--config", config, "--folds", 2, "--compare", "classical")
     evaluation = read_json(again / "evaluation.json")
     assert sorted(patient for fold in evaluation["folds"] for patient in fold) == [
         f"patient-sim0-{k:03}" for k in range(1, 11)
@@ -173,11 +173,14 @@ def test_cross_validation_compares_on_the_same_folds_and_permuted_names_score_at
             == evaluation["variants"]["fast"]["patches"]["count"]
             > variant["regions"]["count"]
         )
+        assert variant["specimens"]["count"] == len(list(again.glob(f"held-out/{variant['folder']}/*/classes*"))) == 10
     assert "Cross-validation" in (again / "report.html").read_text(encoding="utf-8")
+    assert printed.index("tumours called clear") < printed.index("balanced error")
 
     sfdi("evaluate", again, "--config", config, "--folds", 2, "--permute-labels")
     low, high = read_json(again / "evaluation.json")["variants"]["fast"]["patches"]["intervals"]["balanced_error"]
     assert low <= 0.8 <= high
+    assert read_json(again / "evaluation.json")["variants"]["fast"]["maps"]["balanced_error"] > 0.65
 
 
 def test_ctrl_c_in_training_says_what_was_kept(cohort, tmp_path):

@@ -21,6 +21,10 @@ def evaluation(**variants):
     return Evaluation.of(record, FORMAT_1, settings, variants, permute=False)
 
 
+def folds_of(compared):
+    return [task.fold for task in compared.tasks()]
+
+
 @pytest.mark.parametrize("changes", [{}, {"gan": {"steps": 5}}, {"autoencoder": {"skips": True}}])
 def test_a_comparison_that_changes_nothing_is_refused(changes):
     with pytest.raises(SfdiError, match="same changes nothing"):
@@ -29,8 +33,8 @@ def test_a_comparison_that_changes_nothing_is_refused(changes):
 
 def test_no_fold_trains_on_its_test_patients_or_outlives_its_code(monkeypatch):
     compared = evaluation(plain={"autoencoder": {"skips": False}})
-    for fold in compared.all_folds():
+    for fold in folds_of(compared):
         assert not {group.patient for group in fold.test} & {group.patient for group in fold.plan.groups}
-    before = {fold.fingerprint for fold in compared.all_folds()}
+    before = {fold.fingerprint for fold in folds_of(compared)}
     monkeypatch.setattr(folds, "source_digest", lambda *modules: "other code")
-    assert not before & {fold.fingerprint for fold in compared.all_folds()}
+    assert not before & {fold.fingerprint for fold in folds_of(evaluation(plain={"autoencoder": {"skips": False}}))}
