@@ -10,6 +10,7 @@ from sfdi_dist.acquisition.height import ASSUMED_FLAT
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.report import terms, validation
 from sfdi_dist.report.map_scores import scores_by_role
+from sfdi_dist.report.methods import methods_paragraphs
 from sfdi_dist.report.pages import RUN_INDEX, render
 from sfdi_dist.report.pictures import data_uri
 from sfdi_dist.report.tables import MOST_WORRYING_FIRST, Row, sample_rows, specimen_rows, specimens_csv, verdicts_csv
@@ -61,6 +62,7 @@ def write_run_report(out: str, record: RunRecord, *, watching: bool = False, new
 
     finished = {name for name, stage in record.stages.items() if stage.status == "done"}
     card = ModelCard.read(f"{out}/model") if "train" in finished else None
+    evaluation = files.read_json(f"{out}/evaluation.json") if "evaluate" in finished else None
     written_ms = time.time_ns() // 1_000_000
     page = render(
         "run.html",
@@ -80,7 +82,8 @@ def write_run_report(out: str, record: RunRecord, *, watching: bool = False, new
         assumed_flat=sum(row.get("surface", "").startswith(ASSUMED_FLAT) for row in rows),
         card=card,
         map_scores=scores_by_role(rows),
-        evaluation=files.read_json(f"{out}/evaluation.json") if "evaluate" in finished else None,
+        evaluation=evaluation,
+        methods=methods_paragraphs(card, evaluation),
         figures=figures,
     )
     files.write_bytes(f"{out}/report.html", page)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from sfdi_dist.report.figures import _jpeg, _panels, _plain_text, _roc_curves
+from sfdi_dist.report.figures import figure_with_panels, jpeg, plain_text, roc_curves
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 _PAINTS = {"positive": "#d55e00", "close": "#e69f00", "indeterminate": "#bbbbbb", "clear": "#56b4e9"}
@@ -15,19 +15,19 @@ _PAINTS = {"positive": "#d55e00", "close": "#e69f00", "indeterminate": "#bbbbbb"
 def verdict_figure(variants: Mapping[str, Any]) -> bytes:
     """A JPEG of every model's ROC by specimen, and of the statuses that it gave. `variants` is evaluation.json's."""
     scores = {name: variant["specimens"] for name, variant in variants.items()}
-    figure, (roc, tumours, tumour_free) = _panels(3, 3, (3.8, 3.8))
+    figure, (roc, tumours, tumour_free) = figure_with_panels(3, 3, (3.8, 3.8))
     curves = {name: own["roc"] for name, own in scores.items() if own["roc"]}
     if curves:
-        _roc_curves(roc, "Specimens, by their score", curves)
+        roc_curves(roc, "Specimens, by their score", curves)
     else:
         roc.text(0.5, 0.5, "An ROC needs specimens with\nand without tumour at the margin.", ha="center")
         roc.set_axis_off()
 
     _status_bars(tumours, "Tumour at the margin", [own["statuses"]["tumours"] for own in scores.values()])
     _status_bars(tumour_free, "No tumour at the margin", [own["statuses"]["tumour_free"] for own in scores.values()])
-    tumours.set_yticks(range(len(scores)), [_plain_text(name) for name in scores])
+    tumours.set_yticks(range(len(scores)), [plain_text(name) for name in scores])
     figure.legend(*tumours.get_legend_handles_labels(), loc="outside lower right", ncols=len(_PAINTS))
-    return _jpeg(figure)
+    return jpeg(figure)
 
 
 def _status_bars(panel: Axes, title: str, by_model: list[Mapping[str, int]]) -> None:

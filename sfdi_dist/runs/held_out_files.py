@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import shapely
 from PIL import Image
 
 from sfdi_dist.evaluation.metrics import Predictions
@@ -77,7 +78,10 @@ def _overview(mapped: HeldOutMap, caveats: Sequence[str]) -> bytes:
     result = mapped.result
     lines = [*caveats, f"Called {result.status}; truth: {result.truth or 'unknown'}"]
     width_mm = photo.width * instrument.pixel_size_mm
-    return pictures.thumbnail(photo, mapped.calls.margins.malignant, mapped.calls.classes == NO_CALL, width_mm, lines)
+    margins = mapped.calls.margins
+    polygons = shapely.get_parts([area.shape for area in margins.doubtful])
+    doubtful = [shapely.get_coordinates(polygon.exterior) / photo.size for polygon in polygons]
+    return pictures.thumbnail(photo, margins.malignant, mapped.calls.classes == NO_CALL, width_mm, lines, doubtful)
 
 
 def patch_table(
