@@ -95,13 +95,13 @@ SCORES = {
 BY_SPECIMEN = {
     "sensitivity": Term("Sensitivity", "Specimens with tumour in the margin that were called positive or close."),
     "specificity": Term("Specificity", "Specimens without tumour in the margin that were called clear."),
-    "tumours_called_clear": Term("Tumours called clear", "Specimens with tumour in the margin that were missed."),
+    "tumours_called_clear": Term("Tumours called clear", "Specimens with tumour in the margin, yet called clear."),
     "indeterminate": Term("Indeterminate", "Specimens that got no answer either way."),
 }
 BY_MAP = {
     "auc": Term("AUC", "How often a specimen with tumour scores above one without. 1 is perfect, and 0.5 is chance."),
-    "foci_found": Term("Foci found", "Labelled patches of tumour that a malignant region overlaps."),
-    "false_regions": Term("False regions", "Malignant regions that lie in tissue labelled as benign."),
+    "foci_found": Term("Foci found", "Connected areas of labelled tumour that a malignant region overlaps."),
+    "false_regions": Term("False regions", "Malignant regions in tissue that is known to be benign."),
 }
 
 ROLES = {

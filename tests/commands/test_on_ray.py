@@ -174,7 +174,8 @@ def test_cross_validation_compares_on_the_same_folds_and_permuted_names_score_at
             > variant["regions"]["count"]
         )
         assert variant["specimens"]["count"] == len(list(again.glob(f"held-out/{variant['folder']}/*/classes*"))) == 10
-    assert "Cross-validation" in (again / "report.html").read_text(encoding="utf-8")
+    page = (again / "report.html").read_text(encoding="utf-8")
+    assert "By specimen" in page and "2 folds of 10 simulated patients" in page
     assert printed.index("tumours called clear") < printed.index("balanced error")
 
     sfdi("evaluate", again, "--config", config, "--folds", 2, "--permute-labels")
