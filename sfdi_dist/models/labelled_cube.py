@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.optics.instrument import Instrument
+from sfdi_dist.optics.instrument import TOLERANCES, Instrument
 
 _AXES = ("wavelength", "frequency", "y", "x")
 
@@ -14,8 +14,8 @@ _AXES = ("wavelength", "frequency", "y", "x")
 def in_order_of(instrument: Instrument, cube: Any) -> ArrayLike:
     """A DataArray's values as (wavelength, frequency, y, x). Any other array is returned as it is.
 
-    Where it has coordinates, its wavelengths and frequencies are put in the instrument's order, and it is refused if
-    they, or its pixel size, are not the instrument's.
+    Where it has coordinates, the instrument's wavelengths and frequencies are picked from it. It is refused if it
+    lacks one, or has another pixel size.
     """
     if not hasattr(cube, "dims"):
         return cube
@@ -26,39 +26,33 @@ def in_order_of(instrument: Instrument, cube: Any) -> ArrayLike:
     if set(cube.dims) != set(_AXES):
         raise SfdiError(f"The cube's dimensions must be named {_AXES}, in any order, not {cube.dims}.")
 
-    wavelengths = instrument.wavelengths_nm
-    if "wavelength" in cube.coords:
-        cube = _sorted_like(cube, "wavelength", wavelengths)
-        wavelengths = tuple(cube["wavelength"].values.tolist())
-    frequencies = instrument.frequencies_per_mm
-    if "frequency" in cube.coords:
-        cube = _sorted_like(cube, "frequency", frequencies)
-        frequencies = tuple(cube["frequency"].values.tolist())
-
+    cube = _chosen(cube, "wavelength", instrument, "wavelengths_nm")
+    cube = _chosen(cube, "frequency", instrument, "frequencies_per_mm")
     for axis in ("y", "x"):
-        scanned_with = Instrument(
-            wavelengths_nm=wavelengths,
-            frequencies_per_mm=frequencies,
-            pixel_size_mm=_spacing_mm(cube[axis]) or instrument.pixel_size_mm,
-            crossed_polarisers=instrument.crossed_polarisers,
-        )
-        if differences := instrument.differences(scanned_with):
-            raise SfdiError(f"The cube is from another instrument than the model's: {'; '.join(differences)}.")
+        _require_pixel_size(cube[axis], instrument.pixel_size_mm)
     return cube.transpose(*_AXES).values
 
 
-def _sorted_like(cube: Any, axis: str, wanted: tuple[float, ...]) -> Any:
-    """The cube with the smallest coordinate along `axis` where `wanted` has its smallest, and so on."""
-    if cube.sizes[axis] != len(wanted):
+def _chosen(cube: Any, axis: str, instrument: Instrument, key: str) -> Any:
+    """The cube with only the instrument's values of `key` along `axis`, in its order."""
+    if axis not in cube.coords or cube.sizes[axis] == 0:
         return cube
-    ranks = np.argsort(np.argsort(wanted))
-    order = np.argsort(cube[axis].values)[ranks]
-    if (order == np.arange(len(wanted))).all():
+    wanted = np.array(getattr(instrument, key))
+    present = cube[axis].values
+    nearest = np.abs(present - wanted[:, None]).argmin(axis=1)
+    if not np.allclose(present[nearest], wanted, rtol=TOLERANCES[key], atol=0):
+        raise SfdiError(f"The model needs the {key} {wanted.tolist()}, but the cube has {present.tolist()}.")
+    if np.array_equal(nearest, np.arange(len(present))):
         return cube  # indexing would copy it
-    return cube.isel({axis: order})
+    return cube.isel({axis: nearest})
 
 
-def _spacing_mm(coordinate: Any) -> float | None:
-    if coordinate.attrs.get("units") != "mm" or coordinate.size < 2:
-        return None
-    return float(np.abs(np.diff(coordinate.values)).mean())
+def _require_pixel_size(coordinate: Any, pixel_size_mm: float) -> None:
+    if coordinate.attrs.get("units") != "mm":
+        return
+    steps = np.abs(np.diff(coordinate.values))
+    if not np.allclose(steps, pixel_size_mm, rtol=TOLERANCES["pixel_size_mm"], atol=0):
+        raise SfdiError(
+            f"The model's pixel_size_mm is {pixel_size_mm:g}, but the cube's pixels are up to {steps.max():g} mm apart "
+            f"along {coordinate.name}. Keep every pixel, or use `sfdi map`, which resamples another instrument's scans."
+        )

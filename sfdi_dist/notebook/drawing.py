@@ -106,14 +106,12 @@ def _unit(values: xr.DataArray) -> str:
 def _draw_values(ax: Axes, plane: xr.DataArray, style: dict[str, Any]) -> AxesImage:
     pixels = plane.values.astype(float)
     known = pixels[np.isfinite(pixels)]
-    if plane.name == "probabilities":
-        limits = [0.0, 1.0]
-    elif known.size:
-        limits = np.percentile(known, _PERCENTILES).tolist()
+    if plane.name == "probabilities" or known.size == 0:
+        low, high = 0, 1
     else:
-        limits = [0.0, 1.0]
+        low, high = np.percentile(known, _PERCENTILES)
     if "norm" not in style:
-        style = {"vmin": limits[0], "vmax": limits[1]} | style
+        style = {"vmin": low, "vmax": high} | style
     image = ax.imshow(pixels, **style)
     image.set_cmap(image.get_cmap().with_extremes(bad=_UNKNOWN_GREY))
     bar = ax.figure.colorbar(image, cax=ax.inset_axes(_COLOUR_BAR_PLACE))
@@ -147,7 +145,8 @@ def _draw_categories(
         places[pixels == value] = place
     palette = ListedColormap(np.vstack([_BLACK, colours]) / 255).with_extremes(bad=_UNKNOWN_GREY)
     bands = BoundaryNorm(np.arange(len(names) + 1) - 0.5, len(names))
-    image = ax.imshow(places, **{"cmap": palette, "norm": bands} | style)
+    style = {"cmap": palette, "norm": bands} | style
+    image = ax.imshow(places, **style)
     bar = ax.figure.colorbar(image, cax=ax.inset_axes(_COLOUR_BAR_PLACE))
     bar.set_ticks(range(len(names)), labels=list(names.values()), parse_math=False)
     bar.minorticks_off()

@@ -13,6 +13,7 @@ from sfdi_dist.commands import map as map_command
 from sfdi_dist.commands import run as run_command
 from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import UsageError
+from sfdi_dist.study.loading import load_study
 from tests.helpers import SHARED, needs_shared, read_json, sfdi, simulated_sample, variant_of
 
 
@@ -119,6 +120,15 @@ def test_simulate_and_init_overwrite_nothing(tmp_path):
         init.main(str(tmp_path))
     assert "not written by sfdi" in sfdi("simulate", "--out", tmp_path, status=2)
     assert "frequencies_per_mm" in sfdi("simulate", "--out", tmp_path / "a", "--frequencies", "0", status=2)
+
+
+def test_simulate_takes_heights_phantoms_and_repeats(tmp_path):
+    small = ["--out", tmp_path, "--patients", 1, "--size", 64, "--wavelengths", 660, "--frequencies", "0,0.2"]
+    assert "two numbers" in sfdi("simulate", *small, "--phantom", "0.02", status=2)
+    sfdi("simulate", *small, "--raised-mm", "3,6", "--profile-per-mm", 0.1, "--phantom", "0.02,1.5", "--repeats", 2)
+    study = load_study(str(tmp_path / "study.yaml"))
+    assert [raised.height_mm for raised in study.references["phantom"].raised] == [3, 6]
+    assert study.samples[0].profile and study.samples[1].expected and "repeat" in study.axes
 
 
 def test_names_stay_text(cohort, run, tmp_path):

@@ -16,6 +16,7 @@ from sfdi_dist.settings import resolve_settings
 from sfdi_dist.storage import files
 from sfdi_dist.storage.images import write_ome_tiff
 from sfdi_dist.study.loading import load_study
+from tests.helpers import ROOT
 
 
 def mapped(study_path, out, **maps):
@@ -162,6 +163,8 @@ def test_a_cube_is_read_by_the_names_of_its_axes(lab):
     cube = study.scan("a").reflectance
     shuffled = cube.isel(wavelength=[1, 0], frequency=[2, 0, 3, 1]).transpose("x", "frequency", "y", "wavelength")
     np.testing.assert_array_equal(in_order_of(instrument, shuffled), lab.clean.cube)
+    narrower = instrument.model_copy(update={"wavelengths_nm": (700,), "frequencies_per_mm": (0.2, 0)})
+    np.testing.assert_array_equal(in_order_of(narrower, shuffled), lab.clean.cube[1:, [2, 0]])
     for wrong, cause in (
         (cube.assign_coords(wavelength=[550, 850]), "wavelengths_nm"),
         (cube.sel(wavelength=550), "wavelengths_nm"),
@@ -171,6 +174,13 @@ def test_a_cube_is_read_by_the_names_of_its_axes(lab):
     ):
         with pytest.raises(sfdi.SfdiError, match=cause):
             in_order_of(instrument, wrong)
+
+
+def test_a_model_takes_a_labelled_cube():
+    model = sfdi.load_model(ROOT / "tests/storage/format-1/model")
+    cube = np.random.default_rng(0).uniform(0.1, 0.5, (1, 2, 40, 48)).astype(np.float32)
+    labelled = xr.DataArray(cube, {"wavelength": [660], "frequency": [0, 0.2]}, ("wavelength", "frequency", "y", "x"))
+    np.testing.assert_array_equal(model.predict(labelled.transpose("x", "y", ...)), model.predict(cube))
 
 
 def test_importing_stays_light():
