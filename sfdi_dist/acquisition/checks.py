@@ -41,6 +41,8 @@ def misplaced_frequencies(frames: np.ndarray, fringes: Fringes, setup: Setup) ->
     misplaced &= np.abs(nearest - own) > _OTHER_PITCH_FROM * np.maximum(nearest, own)
     periods = nearest * phasors.shape[-1]
     misplaced &= periods > 2
+    if not misplaced.any():  # as is usual, and the rest takes time
+        return []
     misplaced &= coherence(phasors) > _CLEAR_STRIPES_FROM
     misplaced &= misplaced.sum(axis=1, keepdims=True) > 1  # a frequency that is out of place displaces another
     if not misplaced.any():

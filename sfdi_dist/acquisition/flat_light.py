@@ -6,7 +6,7 @@ the same flat light at every phase. Its mean level, less the dark frames, then s
 
 import numpy as np
 
-from sfdi_dist.optics.fringes import ALONG_X, phasors_of, sample_lines
+from sfdi_dist.optics.fringes import ALONG_X, sample_lines
 from sfdi_dist.study.schema import Setup
 from sfdi_dist.study.stacks import read_dark
 
@@ -20,7 +20,9 @@ def frame_means(frames: np.ndarray) -> np.ndarray:
 
 def phasor_of_means(means: np.ndarray) -> np.ndarray:
     """The phasor of whole frames' mean counts (..., phase), as (...)."""
-    return phasors_of(means[..., None, None])[..., 0, 0]
+    phases = means.shape[-1]
+    weights = 2 / phases * np.exp(-2j * np.pi * np.arange(phases) / phases)
+    return (means - means[..., :1]) @ weights  # differences make flat light exactly zero
 
 
 def is_flat(means: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from sfdi_dist.study.labels import read_labels, read_mask
 from sfdi_dist.study.schema import Sample, Setup
 
 _LIT_FROM = 0.1  # R at the brightest wavelength
+_SIDE_FOR_SHARES = 256  # pixels; so many each way are enough to count a share
 _MOST_GLARE = 0.1  # of the lit pixels
 
 
@@ -134,9 +135,9 @@ def _noting_errors(problems: list[str]) -> Iterator[None]:
 
 def _check_light_level(measurement: Measurement, setup: Setup) -> tuple[list[str], list[str]]:
     """Sentences on a scan that is black or impossibly bright, and then sentences on one that is much saturated."""
-    # Every other row and column is enough for a share.
-    flags = measurement.quality[:, ::2, ::2] & ~np.uint8(Quality.SPOILT)  # the other channels still show the level
-    planar = measurement.cube[:, setup.lowest_frequency, ::2, ::2]
+    step = max(2, min(measurement.cube.shape[-2:]) // _SIDE_FOR_SHARES)
+    flags = measurement.quality[:, ::step, ::step] & ~np.uint8(Quality.SPOILT)  # the other channels still show the level
+    planar = measurement.cube[:, setup.lowest_frequency, ::step, ::step]
     if (measurement.quality[:, 0, 0] & np.uint8(Quality.SPOILT)).all() and np.isnan(planar).all():
         return [], []  # every channel that could show it was left out
     brightness = np.fmax.reduce(np.where(flags != 0, 0, planar))

@@ -10,12 +10,13 @@ from enum import IntEnum
 
 import numpy as np
 
-from sfdi_dist.optics.fringes import TINY, Fringes, phasors_of, sample_lines
-from sfdi_dist.optics.wobble import Bends
+from sfdi_dist.kernels import f32, kernel
+from sfdi_dist.optics.fringes import TINY, Carrier, Fringes, phasors_of, sample_lines
+from sfdi_dist.optics.wobble import Bends, sum_over_lines
 
 _NOTICEABLE_RIPPLE = 0.025  # of the amplitude
 _NOTICEABLE_MOTION = 0.02  # pixels
-_STEEPEST_SLOPE = 0.3  # of the amplitude, per pixel; an edge counts for no more
+_SLOPE_STEPS = (1, 2)  # pixels to either side; fine texture shows a shift only at a step of its own size
 _STANDS_OUT_FROM = 0.7  # of the worst score
 _TOLERATED_RIPPLE = 0.06  # of the amplitude
 _TOLERATED_TURN = _TOLERATED_RIPPLE / 2  # the mean unit phasor that such a ripple leaves, for each power
@@ -45,7 +46,7 @@ class Ripples:
     motion: np.ndarray  # (wavelength, frequency): about how many pixels one frame's texture moved, beyond chance
 
     @classmethod
-    def of(cls, frames: np.ndarray, fringes: Fringes, fx: np.ndarray) -> "Ripples":
+    def of(cls, frames: np.ndarray, fringes: Fringes, fx: np.ndarray, clipped: np.ndarray | None = None) -> "Ripples":
         """Measure them.
 
         Parameters
@@ -56,34 +57,26 @@ class Ripples:
             The stripes on the reference.
         fx
             The frequencies in mm⁻¹.
+        clipped
+            bool (wavelength, y, x): pixels to leave out, for clipping bends the stripes as a fault would. It strikes at
+            some angles more than at others, so the `scores` would be biased, and are 0.
         """
         lines = sample_lines(frames, fringes.axis)
-        phases = frames.shape[2]
-        ripple_of_power = {1: Ripple.OFFSET, 2: Ripple.UNEVEN_STEPS, phases: Ripple.NONLINEARITY}
-        all_weights = _pixel_weights(lines)
-        all_slopes = _level_slopes(frames[:, 0], fringes.axis)
+        weights = _pixel_weights(lines)
+        if clipped is not None:
+            weights *= ~sample_lines(clipped, fringes.axis)
+        slopes = _level_slopes(frames[:, 0], fringes.axis)
         scores = np.zeros((*frames.shape[:2], len(Ripple)))
         sizes = np.zeros_like(scores)
         motion = np.zeros(frames.shape[:2])
-        for frequency in np.flatnonzero(fx > 0):
-            for wavelength, (weights, slopes) in enumerate(zip(all_weights, all_slopes, strict=True)):
+        for wavelength, frequency in np.ndindex(motion.shape):
+            if fx[frequency] > 0:
                 channel = (wavelength, frequency)
-                carrier = fringes.carrier(*channel)
-                phasors = phasors_of(lines[channel])
-                per_amplitude = 1 / (np.abs(phasors) + TINY)
-                units = phasors * per_amplitude
-
-                bends = Bends.of(units, weights, carrier, carrier.pixels_in(1 / (2 * phases)))
-                raised = units
-                for power in range(1, phases + 1):
-                    if power in ripple_of_power:
-                        index = (*channel, ripple_of_power[power])
-                        scores[index] = _power_score(raised, power, weights, carrier.cycles)
-                        sizes[index] = bends.certain_ripple(raised, power)
-                    raised = raised * units  # far quicker than complex `**`
-                scores[*channel, Ripple.JITTER] = _jitter_score(units, weights, carrier.cycles)
-                relative_slopes = np.clip(slopes * per_amplitude, -_STEEPEST_SLOPE, _STEEPEST_SLOPE)
-                motion[channel] = max(bends.certain_motion(units, one_way) for one_way in relative_slopes)
+                scores[channel], sizes[channel], motion[channel] = _measure_channel(
+                    lines[channel], weights[wavelength], slopes[wavelength], fringes.carrier(*channel)
+                )
+        if clipped is not None:
+            scores[:] = 0
         return cls(scores, sizes, motion)
 
     @property
@@ -108,21 +101,59 @@ class Ripples:
         return Ripple(int(np.argmax(severity > limit)))
 
 
+def _measure_channel(
+    lines: np.ndarray, weights: np.ndarray, slopes: np.ndarray, carrier: Carrier
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """One channel's scores, sizes and motion, as in `Ripples`, from its `lines` (phase, line, pixel)."""
+    phases = len(lines)
+    units, per_amplitude = _normalised(phasors_of(lines))
+    bends = Bends.of(units, weights, carrier, lag=carrier.pixels_in(1 / (2 * phases)))
+    powers = [units]
+    for _ in range(phases - 1):  # far quicker than complex `**`
+        powers.append(powers[-1] * units)
+
+    scores = np.zeros(len(Ripple))
+    sizes = np.zeros(len(Ripple))
+    for ripple, power in ((Ripple.OFFSET, 1), (Ripple.UNEVEN_STEPS, 2), (Ripple.NONLINEARITY, phases)):
+        scores[ripple] = _power_score(powers[power - 1], power, weights, carrier.cycles)
+        sizes[ripple] = bends.certain_ripple(powers[power - 1], power)
+    scores[Ripple.JITTER] = _jitter_score(units, weights, carrier.cycles)
+    motion = max(bends.certain_motion(units, one_way, per_amplitude) for one_way in slopes)
+    return scores, sizes, motion
+
+
+@kernel
+def _normalised(phasors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Phasors (line, pixel) at unit length, and one over the length that they had."""
+    units = np.empty_like(phasors)
+    per_amplitude = np.empty(phasors.shape, f32)
+    for line in range(phasors.shape[0]):
+        for pixel in range(phasors.shape[1]):
+            phasor = phasors[line, pixel]
+            scale = f32(1) / (np.sqrt(phasor.real * phasor.real + phasor.imag * phasor.imag) + TINY)
+            per_amplitude[line, pixel] = scale
+            units[line, pixel] = complex(scale * phasor.real, scale * phasor.imag)
+    return units, per_amplitude
+
+
 def _level_slopes(frames: np.ndarray, axis: int) -> np.ndarray:
     """The slopes of the mean of `frames` (wavelength, phase, y, x), as (wavelength, across or along, line, pixel)."""
-    before, after = (sample_lines(frames, axis, aside).mean(axis=1, dtype=np.float32) for aside in (-1, 1))
-    slopes = np.zeros((len(frames), 2, *before.shape[1:]), np.float32)
-    slopes[:, 0] = (after - before) / 2
-    between = (after + before) / 2
-    slopes[:, 1, :, 1:-1] = (between[..., 2:] - between[..., :-2]) / 2
+    level = sample_lines(frames, axis).sum(axis=1, dtype=np.float32)
+    slopes = np.zeros((len(frames), 2, *level.shape[1:]), np.float32)
+    for step in _SLOPE_STEPS:
+        slopes[:, 0] += sample_lines(frames, axis, step).sum(axis=1, dtype=np.float32)
+        slopes[:, 0] -= sample_lines(frames, axis, -step).sum(axis=1, dtype=np.float32)
+        slopes[:, 1, :, step:-step] += level[..., 2 * step :] - level[..., : -2 * step]
+    slopes /= 2 * sum(_SLOPE_STEPS) * frames.shape[1]
     slopes[~np.isfinite(slopes)] = 0
     return slopes
 
 
 def _pixel_weights(lines: np.ndarray) -> np.ndarray:
     """Weights (wavelength, line, pixel) that favour the bright parts, and sum to 1 for each wavelength."""
-    level = np.nan_to_num(lines[:, 0].mean(axis=1, dtype=np.float32))
-    bright = np.percentile(level, _BRIGHT_PERCENTILE, axis=(1, 2), keepdims=True)
+    level = np.fmax(lines[:, 0].mean(axis=1, dtype=np.float32), 0)  # 0 for NaN
+    in_order = np.sort(level.reshape(len(level), -1))  # np.percentile takes several times as long
+    bright = in_order[:, in_order.shape[1] * _BRIGHT_PERCENTILE // 100, None, None]
     # The taper keeps the part of a period at either end of a line from counting.
     taper = np.hanning(lines.shape[-1] + 2)[1:-1].astype(np.float32)
     weights = np.clip(level / (bright + TINY), 0, 1) ** 2 * taper
@@ -131,7 +162,7 @@ def _pixel_weights(lines: np.ndarray) -> np.ndarray:
 
 def _power_score(raised: np.ndarray, power: int, weights: np.ndarray, cycles: float) -> float:
     """The mean of unit phasors (line, pixel) that are `raised` to a power, over the most that a good scan gives."""
-    found = abs((raised * weights).sum())
+    found = abs(sum_over_lines(raised, weights).sum())
     allowed = power * _TOLERATED_TURN
     if found > allowed:  # under it, the rest cannot matter
         allowed += _LEAK_MARGIN * _leak(weights, power * cycles) + _CHANCE_DEVIATIONS * np.linalg.norm(weights)
@@ -144,6 +175,42 @@ def _leak(weights: np.ndarray, cycles: float) -> float:
     return float(np.abs(np.exp(1j * angles) @ weights.sum(axis=0)).max())
 
 
+@kernel
+def _shaking_by_place(units: np.ndarray, weights: np.ndarray, lag: int) -> np.ndarray:
+    """How hard the turn over `lag` pixels shakes, times a phasor that winds twice in each period, as (pixel,).
+
+    Summing over the lines of `units` (line, pixel) counts an edge along the stripes once.
+    """
+    lines = len(units)
+    pairs = units.shape[1] - lag
+    usual_turn = np.complex64(0)
+    for line in range(lines):
+        behind = units[line]
+        ahead = units[line, lag:]
+        for pair in range(pairs):
+            usual_turn += min(weights[line, pair], weights[line, pair + lag]) * ahead[pair] * behind[pair].conjugate()
+    turn_back = np.complex64(usual_turn.conjugate() / (abs(usual_turn) + TINY))
+
+    shaking = np.empty((lines, pairs), f32)
+    usual_shaking = f32(0)
+    for line in range(lines):
+        behind = units[line]
+        ahead = units[line, lag:]
+        for pair in range(pairs):
+            shaking[line, pair] = abs((ahead[pair] * behind[pair].conjugate() * turn_back).imag)
+            usual_shaking += min(weights[line, pair], weights[line, pair + lag]) * shaking[line, pair]
+    cap = f32(2) * usual_shaking  # or the few pixels at edges and glare would be all that counts
+
+    by_place = np.zeros(pairs, np.complex64)
+    for line in range(lines):
+        behind = units[line]
+        ahead = units[line, lag:]
+        for pair in range(pairs):
+            energy = min(shaking[line, pair], cap) ** 2
+            by_place[pair] += energy * min(weights[line, pair], weights[line, pair + lag]) * ahead[pair] * behind[pair]
+    return by_place
+
+
 def _jitter_score(units: np.ndarray, weights: np.ndarray, cycles: float) -> float:
     """Score a channel's unit phasors (line, pixel) for motion.
 
@@ -152,18 +219,6 @@ def _jitter_score(units: np.ndarray, weights: np.ndarray, cycles: float) -> floa
     if cycles * units.shape[-1] < _FEWEST_PERIODS:
         return 0.0
     lag = max(1, round(0.5 / cycles))  # half a period on, the same error turns the angle the other way
-    ahead = units[:, lag:]
-    behind = units[:, :-lag]
-    pair_weights = np.minimum(weights[:, lag:], weights[:, :-lag])
-
-    turns = ahead * behind.conj()
-    usual_turn = np.angle((turns * pair_weights).sum())
-    shaking = np.abs((turns * np.exp(-1j * usual_turn)).imag)
-    # Without a cap, the few pixels at edges and glare would be all that counts.
-    cap = 2 * (shaking * pair_weights).sum()
-    energy = np.minimum(shaking, cap) ** 2
-
-    # `ahead * behind` winds twice in each period. Summing over lines first counts an edge along the stripes once.
-    by_place = (energy * pair_weights * ahead * behind).sum(axis=0)
+    by_place = _shaking_by_place(units, weights, lag)
     by_chance = _JITTER_DEVIATIONS * np.linalg.norm(by_place)
     return float(abs(by_place.sum()) / max(by_chance, _TOLERATED_TURN**2))

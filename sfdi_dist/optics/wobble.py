@@ -18,8 +18,11 @@ _TRIPLES_EACH_WAY = 96
 _BRIGHT_PERCENTILE = 75
 _OUTLIER_FROM = 3  # times the mean size of a bend
 _CHANCE_DEVIATIONS = 4
-_FEWEST_PERIODS = 3  # across the frame, for a wobble to be told from the surface's shape without a fit
-_WEAKEST_RESPONSE = 1  # of a bend to a wobble; it is 4 at best
+_FEWEST_PERIODS = 1.5  # across the frame, for a wobble to be told from the surface's shape
+_FEWEST_PERIODS_FOR_MOTION = 2.5
+_STEEPEST_SLOPE = f32(0.3)  # of the amplitude, per pixel; an edge counts for no more
+_SLIGHT_RIPPLE = 0.02  # of the amplitude; it is not worth a fit
+_WEAKEST_RESPONSE = 0.4  # of a bend to a wobble; it is 4 at best
 
 
 @dataclass(frozen=True)
@@ -91,37 +94,51 @@ def roughness(frames: np.ndarray, carrier: Carrier) -> float:
 
 @kernel
 def _bends_on_lines(units: np.ndarray, weights: np.ndarray, lag: int, out: np.ndarray) -> float:
-    """Fill `out` (line, pixel) with the sine of each bend times its weight. Returns the total weight."""
+    """Fill `out` (2, line, pixel) with the sine of each bend times its weight, and that weight. Returns their total."""
     total_weight = f32(0)
     for line in range(len(units)):
         on_line = units[line]
         its_weights = weights[line]
-        bends = out[line]
+        bends = out[0, line]
+        bend_weights = out[1, line]
         for behind in range(on_line.size - 2 * lag):
             centre = behind + lag
             ahead = centre + lag
             weight = min(its_weights[behind], its_weights[centre], its_weights[ahead])
             turn = on_line[behind] * on_line[ahead] * (on_line[centre] * on_line[centre]).conjugate()
             bends[centre] = weight * turn.imag
+            bend_weights[centre] = weight
             total_weight += weight
     return total_weight
+
+
+@kernel
+def sum_over_lines(phasors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The sum (pixel,) of complex64 `phasors` times float32 `weights`, both (line, pixel)."""
+    sums = np.zeros(phasors.shape[1], np.complex64)
+    for line in range(len(phasors)):
+        for pixel in range(sums.size):
+            weight = weights[line, pixel]
+            sums[pixel] += complex(weight * phasors[line, pixel].real, weight * phasors[line, pixel].imag)
+    return sums
 
 
 @dataclass(frozen=True)
 class Bends:
     """The bends in one channel, along lines that cross its stripes."""
 
-    weighted: np.ndarray  # float32 (line, pixel): each times its weight, and the weights sum to 1
+    weighted: np.ndarray  # float32 (line, pixel): each times its weight
+    weights: np.ndarray  # they sum to 1
     lag: int  # pixels between the points of a triple
     carrier: Carrier
 
     @classmethod
     def of(cls, units: np.ndarray, weights: np.ndarray, carrier: Carrier, lag: int) -> "Bends":
         """From complex64 unit phasors and float32 weights, both (line, pixel)."""
-        weighted = np.zeros(units.shape, f32)
-        total_weight = _bends_on_lines(units, weights, lag, weighted)
-        weighted *= f32(1 / (total_weight + TINY))
-        return cls(weighted, lag, carrier)
+        both = np.zeros((2, *units.shape), f32)
+        total_weight = _bends_on_lines(units, weights, lag, both)
+        both *= f32(1 / (total_weight + TINY))
+        return cls(weighted=both[0], weights=both[1], lag=lag, carrier=carrier)
 
     def certain_ripple(self, raised: np.ndarray, per_period: int) -> float:
         """The size of a ripple that comes `per_period` times in each period, less what chance could give.
@@ -133,23 +150,51 @@ class Bends:
         response = 2 - 2 * math.cos(2 * math.pi * per_period * self.carrier.cycles * self.lag)
         if self.carrier.cycles * pixels < _FEWEST_PERIODS or response < _WEAKEST_RESPONSE:
             return 0.0
-        by_place = (self.weighted * raised).sum(axis=0)  # an edge along the stripes counts once
-        parts = np.add.reduceat(by_place, np.arange(0, pixels, self.lag))
-        return _beyond_chance(parts) * 2 / response
+        rough_size = 2 * abs(sum_over_lines(raised, self.weighted).sum()) / response
+        if rough_size < _SLIGHT_RIPPLE:
+            return 0.0
 
-    def certain_motion(self, units: np.ndarray, relative_slopes: np.ndarray) -> float:
+        # A weighted regression on the ripple, and on a constant for a curved surface.
+        terms = np.stack([raised.real, raised.imag, np.ones_like(self.weights)]).astype(float)
+        inverse = np.linalg.pinv(np.tensordot(terms * self.weights, terms, axes=[(1, 2), (1, 2)]))
+        fit = inverse @ np.tensordot(terms, self.weighted, axes=2)
+        residuals = self.weighted - self.weights * np.tensordot(fit, terms, axes=1)
+
+        # Neighbouring residuals are alike, as at an edge along the stripes, so each part of the lines counts once.
+        parts = np.add.reduceat((terms * residuals).sum(axis=1), np.arange(0, pixels, self.lag), axis=1)
+        by_chance = _CHANCE_DEVIATIONS * np.linalg.norm((inverse @ parts)[:2])
+        return float(max(0, np.linalg.norm(fit[:2]) - by_chance) / response)
+
+    def certain_motion(self, units: np.ndarray, slopes: np.ndarray, per_amplitude: np.ndarray) -> float:
         """About how many pixels the texture moved in one frame, less what chance could give.
 
         A small shift adds to that frame a multiple of the texture's slope, which bends the angle as an offset would.
-        `relative_slopes` (line, pixel) are the mean level's slope in some direction, over the stripes' amplitude.
+        `slopes` are the mean level's in some direction, and `per_amplitude` is one over the stripes' amplitude. Both
+        are (line, pixel), as `units` are.
         """
-        parts = (self.weighted * relative_slopes * units).ravel()
-        mean_square = float((relative_slopes**2).mean())
-        return _beyond_chance(parts) / (mean_square + float(TINY))
+        if self.carrier.cycles * units.shape[-1] < _FEWEST_PERIODS_FOR_MOTION:
+            return 0.0
+        total, squares, squared_slopes = _sums_for_motion(
+            self.weighted.ravel(), units.ravel(), slopes.ravel(), per_amplitude.ravel()
+        )
+        beyond_chance = max(0, abs(total) - _CHANCE_DEVIATIONS * math.sqrt(squares))
+        return beyond_chance * units.size / (squared_slopes + float(TINY))
 
 
-def _beyond_chance(parts: np.ndarray) -> float:
-    """The size of the sum of complex `parts`, less what their scatter could give. The parts of a true effect agree."""
-    total = abs(parts.sum())
-    scatter = np.vdot(parts, parts).real - total**2 / parts.size
-    return float(max(0, total - _CHANCE_DEVIATIONS * math.sqrt(max(0, scatter))))
+@kernel
+def _sums_for_motion(
+    bends: np.ndarray, units: np.ndarray, slopes: np.ndarray, per_amplitude: np.ndarray
+) -> tuple[complex, float, float]:
+    """The sum of bend × relative slope × unit phasor, the sum of its squares, and that of the relative slopes'."""
+    real = f32(0)
+    imaginary = f32(0)
+    squares = f32(0)
+    squared_slopes = f32(0)
+    for pixel in range(bends.size):
+        relative_slope = min(max(slopes[pixel] * per_amplitude[pixel], -_STEEPEST_SLOPE), _STEEPEST_SLOPE)
+        size = bends[pixel] * relative_slope
+        real += size * units[pixel].real
+        imaginary += size * units[pixel].imag
+        squares += size * size
+        squared_slopes += relative_slope * relative_slope
+    return complex(real, imaginary), squares, squared_slopes

@@ -159,6 +159,18 @@ def test_room_light_in_the_brightest_phase_at_zero_frequency_alone_is_ambiguous(
     assert "left out 700 nm and 0 mm⁻¹, where room light" in scan.warnings[0]
 
 
+def test_room_light_in_a_scan_that_is_partly_saturated(tmp_path):
+    cohort = Cohort(shape=(192, 192), instrument=replace(QUIET, light_level=2.6))
+    study = written(replace(cohort, instrument=QUIET), tmp_path)
+    study = study.model_copy(update={"samples": [study.samples[0].model_copy(update={"exposure_ms": (52,)})]})
+    clean = scan_in_memory(cohort.case(0).frames, study)
+    scan = scan_in_memory(replace(cohort, flaws=Flaws(room_light_step=0.04)).case(0).frames, study)
+
+    assert "saturated" in clean.warnings[0] and len(clean.warnings) == 1
+    assert not (scan.flags & Quality.SPOILT).any()
+    assert error(scan, clean, (cohort.specimen(0).classes > 0) & (scan.flags == 0)) < 0.02
+
+
 def test_room_light_in_the_reference(lab):
     phantom = lab.phantom.astype("f4")
     phantom[:, :, 2] += 0.3 * (phantom[:, 1].mean(axis=1, keepdims=True) - 100)

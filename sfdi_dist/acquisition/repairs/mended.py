@@ -1,10 +1,12 @@
 """A scan's frames, with the record of what was done to them."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from sfdi_dist.acquisition.checks import channel_name
+from sfdi_dist.acquisition.flat_light import frame_means
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.study.schema import Setup
 
@@ -35,12 +37,18 @@ class Mended:
         """bool (wavelength, frequency): the channels above fx = 0 that are still in use."""
         return (np.array(self.setup.frequencies_per_mm) > 0) & ~self.left_out
 
+    @cached_property
+    def frame_means(self) -> np.ndarray:
+        """Each frame's mean count, as (wavelength, frequency, phase)."""
+        return frame_means(self.frames)
+
     def replace(self, channel: Channel, frames: np.ndarray) -> None:
         """Put in a channel's mended frames (phase, y, x). The caller's array stays as it is."""
         if not self.is_copy:
             self.frames = self.frames.astype(np.float32)
             self.is_copy = True
         self.frames[channel] = frames
+        vars(self).pop("frame_means", None)
 
     def leave_out(self, channels: list[Channel], cause: str) -> None:
         """Give up these channels, if there are any, and say why."""

@@ -72,35 +72,47 @@ def mend_sample(
     """
     scan = Mended.of(frames, reference.setup)
     scan.left_out |= reference.left_out
-    ripples = _ripples(scan, fringes)
+    much_clipped = clipped[:, ::4, ::4].any(axis=0).mean() >= NOTICEABLE_SATURATION
+    unusable = clipped if much_clipped else None
+    ripples = _ripples(scan, fringes, unusable)
     leave_out_lost_frames(scan, scan.striped & ~ripples.spoilt.any(axis=-1))
 
-    # Clipping bends the stripes as a fault would, and is dealt with pixel by pixel.
-    if clipped[:, ::4, ::4].any(axis=0).mean() >= NOTICEABLE_SATURATION:
-        if reference.ripple_removed.any():
-            _remove_ripple(scan, fringes)
-        return scan, reference
-
-    steps = {}
     moved = False
     suspected = np.delete(ripples.suspected[scan.striped], Ripple.NONLINEARITY, axis=-1).any()
     if suspected or ripples.moved[scan.striped].any() or moved_between_channels(scan, fringes):
         moved = undo_motion(scan, reference.frames, fringes, clipped)
+
+    steps = {}
     if suspected or moved:
+        if much_clipped:
+            _forget(scan, clipped)
         steps = even_out_stripes(scan, fringes, moved=moved)
-        ripples = _ripples(scan, fringes)
+        ripples = _ripples(scan, fringes, unusable)
     if reference.ripple_removed.any() or _shows_nonlinearity(scan, ripples):
+        if much_clipped:
+            _forget(scan, clipped)
         _remove_ripple(scan, fringes)
-        ripples = _ripples(scan, fringes)
+        ripples = _ripples(scan, fringes, unusable)
         reference = _without_ripple_too(reference, fringes)
+        if ripples.suspected[scan.striped][:, Ripple.OFFSET].any():  # the ripple hid it
+            steps = even_out_stripes(scan, fringes, moved=moved) | steps
+            ripples = _ripples(scan, fringes, unusable)
     _leave_out_spoilt(scan, ripples)
-    steps |= even_out_zero_frequency(scan, reference, exposure_ratio, steps)
+
+    if steps or not much_clipped:  # or clipped pixels are still in the frames' means
+        steps |= even_out_zero_frequency(scan, reference, exposure_ratio, steps)
     note_steps(scan, steps, moved=moved)
     return scan, reference
 
 
-def _ripples(scan: Mended, fringes: Fringes) -> Ripples:
-    return Ripples.of(scan.frames, fringes, np.array(scan.setup.frequencies_per_mm))
+def _ripples(scan: Mended, fringes: Fringes, clipped: np.ndarray | None = None) -> Ripples:
+    return Ripples.of(scan.frames, fringes, np.array(scan.setup.frequencies_per_mm), clipped)
+
+
+def _forget(scan: Mended, clipped: np.ndarray) -> None:
+    """Make the `clipped` pixels (wavelength, y, x) NaN, so that no repair is fitted to them."""
+    for channel in channels_in(~scan.left_out):
+        scan.replace(channel, np.where(clipped[channel[0]], np.float32(np.nan), scan.frames[channel]))
 
 
 def _shows_nonlinearity(scan: Mended, ripples: Ripples) -> bool:

@@ -80,18 +80,22 @@ def even_out_zero_frequency(
     zero = scan.setup.lowest_frequency
     if scan.setup.frequencies_per_mm[zero] > 0:
         return {}
+    means = scan.frame_means / exposure_ratio[..., None]
     found = {}
     ambiguous = []
     for wavelength in np.flatnonzero(~scan.left_out[:, zero]).tolist():
         channel = (wavelength, zero)
         sizes = [step.share for (its_wavelength, _), step in steps.items() if its_wavelength == wavelength]
-        arguments = (scan.frames[wavelength], reference.frames[wavelength], exposure_ratio[wavelength], zero)
         others = np.flatnonzero(scan.striped[wavelength])
-        if not changed_at_zero(*arguments, others, strict=bool(sizes)):
+        reference_means = reference.frame_means[wavelength]
+        if not changed_at_zero(means[wavelength], reference_means, zero, others, strict=bool(sizes)):
             continue
-        result = even_out_zero(*arguments, others, sizes)
+        result = even_out_zero(
+            scan.frames[wavelength], reference_means, exposure_ratio[wavelength], zero, others, sizes
+        )
         if result is None:
-            if changed_at_zero(*arguments, others, strict=False):  # a slight change is not worth a channel
+            # A slight change is not worth a channel.
+            if changed_at_zero(means[wavelength], reference_means, zero, others, strict=False):
                 ambiguous.append(channel)
             continue
         evened, shares = result

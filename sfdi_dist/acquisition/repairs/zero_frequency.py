@@ -1,7 +1,7 @@
 """Stray light at fx = 0, where there are no stripes to show it.
 
 Two things hold instead. The frames' brightness must run through the phases as the reference's does, and their mean must
-be that of the other frequencies. The functions here take one wavelength's counts, as (frequency, phase, y, x).
+be that of the other frequencies. The functions here work on one wavelength.
 """
 
 from typing import NamedTuple
@@ -30,9 +30,8 @@ class _Fit(NamedTuple):
 
 
 def changed_at_zero(
-    sample: np.ndarray,
-    reference: np.ndarray,
-    exposure_ratio: np.ndarray,
+    means: np.ndarray,
+    reference_means: np.ndarray,
     zero: int,
     others: np.ndarray,
     *,
@@ -42,18 +41,14 @@ def changed_at_zero(
 
     Parameters
     ----------
-    sample, reference
-        Their counts.
-    exposure_ratio
-        The sample's exposure over the reference's, as (frequency,).
+    means, reference_means
+        The mean count of each of the sample's and the reference's frames, for equal exposures, as (frequency, phase).
     zero, others
         The position of fx = 0, and those of the sound frequencies above it.
     strict
         Whether a slight change counts too.
     """
     scale = _STRICTER_BY if strict else 1
-    means = frame_means(sample) / exposure_ratio[:, None]
-    reference_means = frame_means(reference)
     phasor = phasor_of_means(means[zero])
     if is_flat(reference_means[zero]):
         return bool(abs(phasor) > scale * _TOLERATED_FLICKER * means[zero].mean())
@@ -74,7 +69,7 @@ def changed_at_zero(
 
 def even_out_zero(
     sample: np.ndarray,
-    reference: np.ndarray,
+    reference_means: np.ndarray,
     exposure_ratio: np.ndarray,
     zero: int,
     others: np.ndarray,
@@ -82,8 +77,16 @@ def even_out_zero(
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Find which frames at fx = 0 had other light than the rest of the scan, and take it out.
 
-    The arguments are those of `changed_at_zero`, and the sizes of the steps of light at the other frequencies, as
-    shares of the mean level.
+    Parameters
+    ----------
+    sample
+        Its counts, as (frequency, phase, y, x).
+    reference_means, zero, others
+        As for `changed_at_zero`.
+    exposure_ratio
+        The sample's exposure over the reference's, as (frequency,).
+    steps_elsewhere
+        The sizes of the steps of light at the other frequencies, as shares of the mean level.
 
     Returns
     -------
@@ -95,7 +98,6 @@ def even_out_zero(
     if others.size == 0:
         return None
     nearest = others[np.abs(others - zero).argmin()]  # in time, so its light is the likeliest to be the same
-    reference_means = frame_means(reference)
     reference_levels = reference_means.mean(axis=1)
     usual_levels = reference_levels * exposure_ratio
     level = sample[nearest].mean(axis=0, dtype=np.float32) * np.float32(usual_levels[zero] / usual_levels[nearest])
@@ -116,7 +118,10 @@ def even_out_zero(
 
 
 def excess_at_zero(frames: np.ndarray, zero: int, others: np.ndarray) -> tuple[np.ndarray, float]:
-    """The light (y, x) that the frames at fx = 0 hold in all, over the `others`' level, and its share of that level."""
+    """The light (y, x) that the frames at fx = 0 hold in all over the `others`' level, and its share of that level.
+
+    `frames` are counts as (frequency, phase, y, x).
+    """
     level = frames[others].mean(axis=(0, 1), dtype=np.float32)
     excess = (frames[zero] - level).sum(axis=0)
     return excess, float(frame_means(excess) / (frame_means(level) + TINY))
