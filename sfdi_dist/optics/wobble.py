@@ -156,7 +156,7 @@ class Bends:
 
         # A weighted regression on the ripple, and on a constant for a curved surface.
         terms = np.stack([raised.real, raised.imag, np.ones_like(self.weights)]).astype(float)
-        inverse = np.linalg.pinv(np.tensordot(terms * self.weights, terms, axes=[(1, 2), (1, 2)]))
+        inverse = np.linalg.pinv(np.tensordot(terms * self.weights, terms, axes=((1, 2), (1, 2))))
         fit = inverse @ np.tensordot(terms, self.weighted, axes=2)
         residuals = self.weighted - self.weights * np.tensordot(fit, terms, axes=1)
 

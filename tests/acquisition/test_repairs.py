@@ -160,9 +160,9 @@ def test_room_light_in_the_brightest_phase_at_zero_frequency_alone_is_ambiguous(
 
 
 def test_room_light_in_a_scan_that_is_partly_saturated(tmp_path):
-    cohort = Cohort(shape=(192, 192), instrument=replace(QUIET, light_level=2.6))
+    cohort = Cohort(shape=(192, 192), instrument=replace(QUIET, light_level=1.9))
     study = written(replace(cohort, instrument=QUIET), tmp_path)
-    study = study.model_copy(update={"samples": [study.samples[0].model_copy(update={"exposure_ms": (52,)})]})
+    study = study.model_copy(update={"samples": [study.samples[0].model_copy(update={"exposure_ms": (38,)})]})
     clean = scan_in_memory(cohort.case(0).frames, study)
     scan = scan_in_memory(replace(cohort, flaws=Flaws(room_light_step=0.04)).case(0).frames, study)
 

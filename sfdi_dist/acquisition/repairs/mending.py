@@ -20,6 +20,7 @@ from sfdi_dist.optics.ripples import Ripple, Ripples
 from sfdi_dist.study.schema import Setup
 
 _MOTION = "motion between phases, uneven phase steps or a spoilt frame left stripes that could not be removed"
+_OF_THE_SCAN = [Ripple.OFFSET, Ripple.UNEVEN_STEPS, Ripple.JITTER]  # and not of the projector
 _CAUSES = {
     Ripple.OFFSET: "room light or the lamp changed between phases, and left stripes that could not be removed",
     Ripple.UNEVEN_STEPS: _MOTION,
@@ -78,7 +79,7 @@ def mend_sample(
     leave_out_lost_frames(scan, scan.striped & ~ripples.spoilt.any(axis=-1))
 
     moved = False
-    suspected = np.delete(ripples.suspected[scan.striped], Ripple.NONLINEARITY, axis=-1).any()
+    suspected = ripples.suspected[scan.striped][:, _OF_THE_SCAN].any()
     if suspected or ripples.moved[scan.striped].any() or moved_between_channels(scan, fringes):
         moved = undo_motion(scan, reference.frames, fringes, clipped)
 
@@ -99,7 +100,8 @@ def mend_sample(
             ripples = _ripples(scan, fringes, unusable)
     _leave_out_spoilt(scan, ripples)
 
-    if steps or not much_clipped:  # or clipped pixels are still in the frames' means
+    clipping_is_in_the_means = much_clipped and not steps
+    if not clipping_is_in_the_means:
         steps |= even_out_zero_frequency(scan, reference, exposure_ratio, steps)
     note_steps(scan, steps, moved=moved)
     return scan, reference

@@ -45,7 +45,7 @@ def undo_motion(scan: Mended, reference: np.ndarray, fringes: Fringes, clipped: 
     waves = np.array([[wave_vector(frames) for frames in channels] for channels in reference])
     waves[~scan.striped] = 0
     shifts = _worth_undoing(_measure_shifts(scan, waves))
-    moved = channels_in(shifts.any(axis=(2, 3)))
+    moved = channels_in(np.count_nonzero(shifts, axis=(2, 3)) > 0)
     realigned = {channel: _moved_back(scan.frames[channel], shifts[channel]) for channel in moved}
 
     roughness_before = 0.0
