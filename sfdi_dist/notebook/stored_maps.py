@@ -73,10 +73,14 @@ def _add_verdict(dataset: xr.Dataset, margins: dict[str, Any]) -> None:
     for key in ("sample", "status", "reason"):
         if margins.get(key):
             dataset.attrs[key] = margins[key]
-    if "class" in dataset.coords:  # the channels' names may carry a remark, such as "(never trained)"
-        dataset.coords["class"] = dataset["class"].copy(data=margins["classes"]).variable
-    if "classes" in dataset:
-        name_calls(dataset, margins["classes"], margins.get("malignant_classes", ()))
+    if "class" in dataset.coords:
+        # A channel's name may carry a remark, such as "(never trained)". In 0.1.0 only the channels name the classes.
+        classes = margins.get("classes") or dataset["class"].values.tolist()
+        dataset.coords["class"] = ("class", classes, dataset["class"].attrs)
+    else:
+        classes = margins.get("classes", [])
+    if "classes" in dataset and classes:
+        name_calls(dataset, classes, margins.get("malignant_classes", ()))
 
 
 def _as_named_map(one: _StoredMap, finest: _StoredMap, folder: str) -> NamedMap:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 import sfdi_dist as sfdi
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.models.labelled_cube import in_order_of
+from sfdi_dist.report.colour import MALIGNANT
 from sfdi_dist.runs.sample_files import map_sample
 from sfdi_dist.settings import resolve_settings
 from sfdi_dist.storage import files
@@ -78,7 +79,7 @@ def released(tmp_path):
         ("classes", classes, ["class"]),
     ):
         write_ome_tiff(f"{folder}/{name}.ome.tif", values, channels=channels, pixel_size_mm=1.5, note="Simulated")
-    files.write_json(f"{folder}/margins.json", {"status": "positive", "classes": ["fat", "$tumour^$"]})
+    files.write_json(f"{folder}/margins.json", {"format_version": 1, "status": "positive"})
     return folder
 
 
@@ -92,6 +93,13 @@ def test_a_released_folder_opens_and_so_does_a_users_absorber(released):
     assert maps.probabilities.sel({"class": "fat"}).dims == ("y", "x")
     assert maps.mua.attrs["units"] == "mm⁻¹"
     assert maps.absorber_icg.attrs["units"] == "µM"
+
+
+def test_classes_go_by_their_plain_names_and_the_malignant_one_is_vermilion(released):
+    files.write_json(f"{released}/margins.json", {"classes": ["a", "b"], "malignant_classes": ["b"]})
+    maps = sfdi.open_maps(released)
+    assert maps["class"].values.tolist() == ["a", "b"]
+    assert drawn(maps.classes).cmap(2, bytes=True)[:3] == MALIGNANT
 
 
 def test_a_wrong_folder_and_a_damaged_map_are_named(released):
