@@ -18,14 +18,30 @@ from sfdi_dist.settings import Settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.simulation.geometry import Geometry
 from sfdi_dist.simulation.instrument import VirtualInstrument
+from sfdi_dist.simulation.specimen import Specimen, make_slab
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.schema import Study
 
+
+class PhantomDomes(Cohort):
+    """Domes of the same shapes, cast from one material."""
+
+    def specimen(self, index: int) -> Specimen:
+        """The patient's specimen, with a phantom's properties throughout."""
+        tissue = super().specimen(index)
+        table = self.instrument.phantom_table(mua=0.03, musp_at_500_nm=1.5)
+        slab = make_slab(table, self.shape, tissue.pixel_size_mm)
+        return replace(tissue, mua=slab.mua, musp=slab.musp, gamma=slab.gamma)
+
+
 DOME = Cohort(patients=4, shape=(256, 256), dome_mm=10, raised_mm=(5, 10))
-INSTRUMENTS = {
-    "default": VirtualInstrument(),
-    "`profile` frames": VirtualInstrument(geometry=Geometry(offset_axis="y"), profile_per_mm=0.3),
-    "16 times the light": VirtualInstrument(electrons_per_count=64),
+CASES = {
+    "Phantom": PhantomDomes(**vars(DOME)),
+    "Tissue": DOME,
+    "Tissue, `profile` frames": replace(
+        DOME, instrument=VirtualInstrument(geometry=Geometry(offset_axis="y"), profile_per_mm=0.15)
+    ),
+    "Tissue, 16 times the light": replace(DOME, instrument=VirtualInstrument(electrons_per_count=64)),
 }
 
 
@@ -66,10 +82,9 @@ def shares_right(domed: Cohort, study: Study, index: int) -> Shares:
 
 
 def accuracy() -> None:
-    """Print the shares for each instrument: corrected, uncorrected, and for the same tissue lying flat."""
-    print("| Instrument | Surface | μa within 8% | μs′ within 6% | Height within 0.3 mm | Flagged steep |")
-    for name, instrument in INSTRUMENTS.items():
-        domed = replace(DOME, instrument=instrument)
+    """Print the shares for each case: corrected, uncorrected, and for the same tissue lying flat."""
+    print("| Case | Surface | μa within 8% | μs′ within 6% | Height within 0.3 mm | Flagged steep |")
+    for name, domed in CASES.items():
         cohorts = {
             "dome, corrected": domed,
             "dome, uncorrected": replace(domed, raised_mm=()),

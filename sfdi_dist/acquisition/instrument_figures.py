@@ -53,11 +53,14 @@ def measure_instrument(setup: Setup, name: str, light_model: str) -> InstrumentF
             contrast[wavelength, frequency] = _contrast(channel, angles, lit[wavelength])
 
     cycles = _resolved_cycles(np.median(stripes.pitch, axis=0), fx, span=max(frames.shape[-2:]))
+    noise = scan.noise.typical / reference_reflectance(setup, reference, light_model)
+    if measurement.relative_variance is None:
+        noise[:] = np.nan  # it was judged from the cube, and a scan's noise cancels against itself
     return InstrumentFigures(
         pitch_pixels=1 / cycles,
         pixel_size_mm=cycles / np.where(fx > 0, fx, np.nan),
         contrast=contrast,
-        noise=scan.noise.typical / reference_reflectance(setup, reference, light_model),
+        noise=noise,
         peak_counts=np.nanpercentile(frames[..., ::2, ::2], _PEAK_PERCENTILE, axis=(1, 2, 3, 4)),
         saturated_share=(scan.quality & np.uint8(Quality.SATURATED) != 0).mean(axis=(1, 2)),
     )

@@ -11,13 +11,13 @@ from sfdi_dist.optics.fringes import TINY
 
 # The bend is averaged over a period. That cancels a projector's ripple, and the kink at a boundary between tissues.
 _STEPS_IN_A_PERIOD = 3
-_SLIGHT_BEND = 0.06  # the back of a real hand stays under 0.05, and its rim is over 0.07
+_SLIGHT_BEND = 0.06  # set between the back of a real hand and its rim
 _STRONG_BEND = 0.3  # a slope of 40° or more, if the projector is within 20° of the camera
 _DIM_BELOW = 0.75  # cos 41°
 _BRIGHT_PERCENTILE = 90
 _CLEAR_FROM = 0.7  # the length of the mean of unit phasors; noise gives about 0.3
 _SIGNIFICANT_FROM = 5  # standard deviations
-_MEDIAN_SECOND_DIFFERENCE = 1.65  # the median of |a − 2b + c|, for normal noise of σ = 1
+MEDIAN_SECOND_DIFFERENCE = 1.65  # the median of |a − 2b + c|, for normal noise of σ = 1
 _FEWEST_PIXELS_A_STEP = 4  # finer stripes are sampled as if they were this coarse, which bounds the work
 
 
@@ -37,7 +37,7 @@ def phasor_noise(lines: np.ndarray) -> float:
     strength = np.abs(middle)
     second_differences = np.angle(before * middle.conj() * (after * middle.conj()))
     strong = strength >= strength.mean()
-    return float(np.median((np.abs(second_differences) * strength)[strong]) / _MEDIAN_SECOND_DIFFERENCE)
+    return float(np.median((np.abs(second_differences) * strength)[strong]) / MEDIAN_SECOND_DIFFERENCE)
 
 
 def block_sums(shift_phasors: np.ndarray, spacing: int) -> np.ndarray:

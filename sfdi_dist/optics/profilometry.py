@@ -1,6 +1,6 @@
 """Height from the stripes' shift, as calibrated by a flat phantom at known heights.
 
-At a height h the stripes are shifted by a·h / (1 − b·h) radians, as in Gioux et al. 2009, J. Biomed. Opt. 14, 034045.
+At a height h the stripes are shifted by a·h / (1 − b·h) radians, by similar triangles.
 Here a varies smoothly over the frame, and b is about one over the projector's distance.
 """
 
@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from sfdi_dist.errors import SfdiError
+from sfdi_dist.optics.bends import MEDIAN_SECOND_DIFFERENCE
 from sfdi_dist.optics.fringes import TINY
 from sfdi_dist.optics.phase import starting_from, unwrapped_shift, wave_vector
 from sfdi_dist.optics.surface import Projector, slopes_of
@@ -22,7 +23,8 @@ _LEAST_LEAN = 0.04  # tan 2.3°; nearer the camera's axis, the shift says too li
 _TOLERATED_MISFIT = 0.35  # radians, of one raised phantom from what the others predict
 _PARALLEL_WITHIN = 0.2  # two sets of stripes this alike show the same component of the projector's lean
 _LOW_PERCENTILE = 5
-_SMOOTHING_MM = 0.25  # σ; light spreads further than this in tissue
+_SLOPE_NOISE = 0.008  # that smoothing aims for; at 45° it is 0.4% of R
+_MOST_SMOOTHING_MM = 3  # σ
 _STRONG_PERCENTILE = 95
 _ENOUGH_SIGNAL = 0.25  # of the signal at that percentile
 _LEAST_SUPPORT = 0.4  # the share of a pixel's neighbourhood whose height must be known for its own to be
@@ -180,7 +182,10 @@ def smoothed_surface(height_mm: np.ndarray, signal: np.ndarray, pixel_size_mm: f
     -------
     The height (y, x) and its slopes (2, y, x), as float32 with NaN where they are not known.
     """
-    sigma = max(1.0, _SMOOTHING_MM / pixel_size_mm)
+    # All but the weakest pixels count alike, or the tissue's texture would print itself on a slope.
+    enough = _ENOUGH_SIGNAL * np.percentile(signal[::4, ::4], _STRONG_PERCENTILE) + TINY
+    weights = np.where(np.isfinite(height_mm), np.minimum(signal / enough, 1) ** 2, 0).astype(np.float32)
+    sigma = _smoothing_pixels(np.where(signal >= enough, height_mm, np.nan), pixel_size_mm)
 
     def blurred(image: np.ndarray) -> np.ndarray:
         return ndimage.gaussian_filter(image, sigma, truncate=3)
@@ -189,9 +194,6 @@ def smoothed_surface(height_mm: np.ndarray, signal: np.ndarray, pixel_size_mm: f
         with np.errstate(divide="ignore", invalid="ignore"):
             return blurred(np.nan_to_num(values) * weights) / blurred(weights)
 
-    # All but the weakest pixels count alike, or the tissue's texture would print itself on a slope.
-    enough = _ENOUGH_SIGNAL * np.percentile(signal[::4, ::4], _STRONG_PERCENTILE) + TINY
-    weights = np.where(np.isfinite(height_mm), np.minimum(signal / enough, 1) ** 2, 0).astype(np.float32)
     # A slope is the difference of two neighbours, so it is only as good as the weaker of them.
     slope_weights = ndimage.minimum_filter(weights, 3)
     slopes = np.stack([weighted_mean(slope, slope_weights) for slope in slopes_of(height_mm, pixel_size_mm)])
@@ -201,3 +203,15 @@ def smoothed_surface(height_mm: np.ndarray, signal: np.ndarray, pixel_size_mm: f
     smooth[unsupported] = np.nan
     slopes[:, unsupported] = np.nan
     return smooth, slopes
+
+
+def _smoothing_pixels(height_mm: np.ndarray, pixel_size_mm: float) -> float:
+    """The least σ of a Gaussian that brings the noise of this surface's slopes down to `_SLOPE_NOISE`."""
+    second_differences = np.abs(np.diff(height_mm[::4], n=2, axis=1))
+    known = second_differences[np.isfinite(second_differences)]
+    if known.size == 0:
+        return 1
+    noise_pixels = np.median(known) / MEDIAN_SECOND_DIFFERENCE / pixel_size_mm
+    # The slope of white noise that has been smoothed over σ is weaker than the noise by √(8π)·σ².
+    sigma = np.sqrt(noise_pixels / (np.sqrt(8 * np.pi) * _SLOPE_NOISE))
+    return float(max(1, min(sigma, _MOST_SMOOTHING_MM / pixel_size_mm)))

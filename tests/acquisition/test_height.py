@@ -115,6 +115,20 @@ def test_the_projector_and_the_height_are_found_from_the_raised_phantoms(tmp_pat
     assert 1 / projector.divergence_per_mm == pytest.approx(geometry.distance_mm, rel=0.05)
 
 
+def test_a_noisy_scans_slopes_gain_from_more_smoothing(tmp_path, monkeypatch):
+    cohort = replace(SMALL_DOME, instrument=replace(COARSE, electrons_per_count=0.2))
+    study = written(cohort, tmp_path)
+    specimen = cohort.specimen(0)
+
+    def slope_error():
+        error = slopes_of(scan_of(study).surface.height_mm - specimen.height_mm, specimen.pixel_size_mm)
+        return np.nanmedian(np.abs(error[:, degrees_of(specimen) < 45]))
+
+    smoothed = slope_error()
+    monkeypatch.setattr("sfdi_dist.optics.profilometry._MOST_SMOOTHING_MM", 0)
+    assert smoothed < slope_error() / 2
+
+
 def test_a_single_snapshot_gives_a_rougher_height(tmp_path):
     cohort = replace(SMALL_DOME, instrument=replace(COARSE, phases=1, frequencies_per_mm=(0, 0.3)), raised_mm=(3, 10))
     specimen = cohort.specimen(0)
