@@ -33,6 +33,7 @@ def figure_with_panels(count: int, most_columns: int, panel_inches: tuple[float,
 
 
 def jpeg(figure: Figure) -> bytes:
+    """The figure as the bytes of a JPEG file."""
     file = BytesIO()
     figure.savefig(file, format="jpeg", dpi=100, pil_kwargs={"quality": 90})
     return file.getvalue()
@@ -174,6 +175,7 @@ def synthetic(medians: Mapping[str, Mapping[str, Sequence[np.ndarray]]], wavelen
 
 
 def roc_curves(panel: Axes, title: str, by_name: Mapping[str, Any]) -> None:
+    """Draw a curve for each name, from its `roc_summary`."""
     for (name, curve), style in zip(by_name.items(), cycle(_LINE_STYLES)):
         label = f"{plain_text(name)} {curve['auc']:.3f}"
         panel.plot(curve["false_positive_rate"], curve["true_positive_rate"], style, label=label)
