@@ -17,7 +17,7 @@ from sfdi_dist.optics.quality import Quality
 from sfdi_dist.report import colour
 
 _UNKNOWN_GREY = "0.5"
-_PERCENTILES = (0.5, 99.5)  # the ends of the colour bar, so that a few wild pixels do not flatten the rest
+_PERCENTILES = (2, 98)  # the ends of the colour bar, so that a few wild pixels do not flatten the rest
 _SCALE_BAR_SHARE = 0.25  # of the map's width, at most
 _SCALE_BAR_THICKNESS = 0.012  # of the map's height
 _COLOUR_BAR_PLACE = (1.03, 0.0, 0.04, 1.0)  # left, bottom, width and height, as shares of the map's
@@ -35,8 +35,8 @@ def draw_map(values: xr.DataArray, ax: Axes | None = None, **style: Any) -> Axes
     ax
         Where to draw. By default pyplot makes a new figure.
     style
-        For `imshow`, such as `cmap`, `vmin`, `vmax` or `norm`. By default the colours leave out the extreme half
-        percent of the values at each end.
+        For `imshow`, such as `cmap`, `vmin`, `vmax` or `norm`. By default the colours leave out the extreme 2%
+        of the values at each end.
 
     Returns
     -------

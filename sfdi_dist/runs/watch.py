@@ -87,13 +87,15 @@ class Watch:
             self._map(name)
         return name is not None
 
-    def _state(self, name: str) -> tuple[Sample, str]:
+    def _state(self, name: str, setup_digests: dict[tuple[str, ...], str]) -> tuple[Sample, str]:
+        """A sample as it is now, and its `inputs_digest`."""
         sample = self._study.samples[name]
-        return sample, inputs_digest(self._study.of([]), {}, sample)
+        return sample, inputs_digest(self._study.of([]), setup_digests, sample)
 
     def _plan(self, touched: Collection[str]) -> None:
         """Of these samples, set aside the results of those that have changed or gone, and wait for their scans."""
         changed = []
+        setup_digests: dict[tuple[str, ...], str] = {}
         for name in touched:
             if name not in self._study.samples:
                 self._planned.pop(name, None)
@@ -101,7 +103,7 @@ class Watch:
                 self._missing.add(name)
                 continue
             self._missing.discard(name)
-            state = self._state(name)
+            state = self._state(name, setup_digests)
             if state != self._planned.get(name):
                 self._planned[name] = state
                 changed.append(name)
@@ -113,7 +115,9 @@ class Watch:
         if not changed and not departed:
             return
 
-        was_waiting = {name for name in changed if self._waiting.pop(name, None)}
+        was_waiting = self._waiting.keys() & changed
+        for name in was_waiting:
+            del self._waiting[name]
         for sample in plan_changes(self._output, self._study.of(changed), self._work, departed):
             name = sample.sample
             _, digest = self._planned[name]
@@ -122,7 +126,8 @@ class Watch:
             else:
                 self._outcome(name).warnings = [f"Waiting for {', '.join(self._study.of([name]).all_sources())}."]
         self._unsaved.update(changed, departed)
-        if departed or set(changed) != was_waiting & self._waiting.keys():  # a copy that goes on is no news
+        only_copies_go_on = all(name in was_waiting and name in self._waiting for name in changed)
+        if departed or not only_copies_go_on:
             self._is_page_behind = True
 
     def _outcome(self, name: str) -> Outcome:
@@ -157,7 +162,7 @@ class Watch:
         is_early = time.monotonic() - waiting.unchanged_since < QUIET_S
         result = self._map_one(self._study.of([name]))
 
-        if self._state(name) != self._planned[name]:  # it changed while it was read
+        if self._state(name, {}) != self._planned[name]:  # it changed while it was read
             remove_fragments(self._output, self._work, name)
             self._plan([name])
             return

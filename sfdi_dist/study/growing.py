@@ -37,6 +37,11 @@ def _fixed_start(source: str) -> str:
     return _WILDCARD.split(split_name(source)[0])[0]
 
 
+def _match_of(sample: Sample) -> str:
+    """The file or the folder that a sample from a glob is."""
+    return split_name(str(sample.images))[0]
+
+
 def _stamp_if_there(path: str) -> str:
     with suppress(SfdiError):
         return files.stamp(path)
@@ -72,6 +77,7 @@ class GrowingStudy:
         self._require = require
         self._is_result = is_result
         self._changes = Changes()
+        self._changed_paths: set[str] = set()  # kept until they have been dealt with, as S3 may be out of reach
 
         self._name_by_key: dict[str, str] = {}
         self._matched: set[str] = set()  # the paths that the glob has given as samples
@@ -115,9 +121,10 @@ class GrowingStudy:
         """Look for changes, and return the names of the samples that may have come, changed or gone."""
         touched = self._after_edits() | self._after_new_setup_files()
         try:
-            changed_paths = self._changes.since_last_time()
-            if changed_paths or self._problems["reach"]:
-                touched |= self._after_new_files(changed_paths)
+            self._changed_paths |= self._changes.since_last_time()
+            if self._changed_paths:
+                touched |= self._after_new_files(self._changed_paths)
+            self._changed_paths = set()
             self._problems["reach"] = []
         except SfdiError as error:
             self._problems["reach"] = [str(error)]
@@ -140,19 +147,20 @@ class GrowingStudy:
         return self._read_again()
 
     def _after_new_setup_files(self) -> set[str]:
-        """Read the study again if a reference, a dark frame or a phantom's table has changed."""
+        """Read the study again if a reference, a dark frame or a phantom's table has changed, or the last try failed."""
         if time.monotonic() < self._next_setup_check:
             return set()
         self._next_setup_check = time.monotonic() + _SETUP_CHECKED_EVERY_S
         digest = ""
         with suppress(SfdiError):
             digest = input_fingerprint(self._with([]))
-        if digest == self._setup_digest and not self._problems["study"]:
-            return set()
-        is_new = digest != self._setup_digest
-        self._setup_digest = digest
-        touched = self._read_again()
-        return touched | set(self.samples) if is_new else touched
+        if digest != self._setup_digest:
+            self._setup_digest = digest
+            return self._read_again() | set(self.samples)
+        table_gave_nothing = self.has_unsound_rows and not self.samples
+        if self._problems["study"] or table_gave_nothing:  # the file may only have been locked, or out of reach
+            return self._read_again()
+        return set()
 
     def _read_again(self) -> set[str]:
         earlier_setup = self._with([])
@@ -226,13 +234,11 @@ class GrowingStudy:
         if not self._glob:
             return touched & self.samples.keys()
 
-        for name in touched & self.samples.keys():
-            match = split_name(str(self.samples[name].images))[0]
-            if not files.exists(match):
-                del self.samples[name]
-                del self._name_by_key[name_key(name)]
-                self._matched.remove(match)
+        gone = [name for name in touched & self.samples.keys() if not files.exists(_match_of(self.samples[name]))]
         new, problems = self._matches(leave_out=self._matched)
+        for name in gone:
+            self._matched.remove(_match_of(self.samples.pop(name)))
+            del self._name_by_key[name_key(name)]
         for sample in new:
             faults = self._add(sample)
             problems += faults
@@ -276,7 +282,7 @@ class GrowingStudy:
         self.samples[name] = sample
         self._name_by_key[name_key(name)] = name
         if self._glob:
-            self._matched.add(split_name(str(sample.images))[0])
+            self._matched.add(_match_of(sample))
         for source in sample.sources():
             start = _fixed_start(source)
             self._names_by_start[start].add(name)

@@ -13,6 +13,7 @@ import pytest
 import tifffile
 
 from sfdi_dist.commands.watch import _map_one
+from sfdi_dist.errors import SfdiError
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.runs import watch as watching
 from sfdi_dist.runs.mapping import WRITES, is_among_results, mapping_work
@@ -194,6 +195,30 @@ def test_the_study_file_may_be_broken_and_changed(lab, theatre):
     room.until(lambda: len(room.attempts) == 2)
     assert room.mua("a").shape == (96, 120)
     assert not room.stage.warnings
+
+
+def test_a_new_reference_scan_maps_its_samples_again(lab, theatre, monkeypatch):
+    monkeypatch.setattr("sfdi_dist.study.growing._SETUP_CHECKED_EVERY_S", 0.1)
+    room = theatre("sc*.tif")
+    room.until_shown(scan="done")
+    first = room.mua("scan")
+    lab.save("phantom.tif", (lab.phantom * 1.1).astype(lab.phantom.dtype))
+    room.until(lambda: len(room.attempts) == 2)
+    assert np.nanmedian(room.mua("scan") / first) > 1.1
+
+
+def test_a_scan_that_comes_while_the_inbox_cannot_be_listed_is_not_missed(lab, theatre, monkeypatch):
+    def refuse(*arguments, **options):
+        raise SfdiError("The inbox is out of reach.")
+
+    lab.save("inbox/a.tif", lab.frames)
+    room = theatre("inbox/*.tif")
+    room.until_shown(a="done")
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "matching", refuse)
+        (lab.folder / "inbox/a.tif").rename(lab.folder / "inbox/b.tif")
+        room.until(lambda: "out of reach" in room.page())
+    room.until_shown(b="done")
 
 
 def test_the_output_folder_is_no_sample_and_a_failure_is_not_tried_for_ever(lab, theatre):
