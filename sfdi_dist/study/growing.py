@@ -147,7 +147,7 @@ class GrowingStudy:
         return self._read_again()
 
     def _after_new_setup_files(self) -> set[str]:
-        """Read the study again if a reference, a dark frame or a phantom's table has changed, or the last try failed."""
+        """Read the study again if a file of the setup, such as a reference, has changed, or the last try failed."""
         if time.monotonic() < self._next_setup_check:
             return set()
         self._next_setup_check = time.monotonic() + _SETUP_CHECKED_EVERY_S
