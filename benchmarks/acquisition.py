@@ -1,4 +1,4 @@
-"""Single snapshots on real and simulated frames, their speed, and the other layouts of frames."""
+"""Single snapshots on real and simulated frames, their speed, other layouts, and a second instrument."""
 
 import time
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from benchmarks.common import SHARED, folder_of, seconds, study_of, table
+from benchmarks.common import SHARED, TRAINING, folder_of, seconds, shards_of, study_of, table, trained, true_classes
 from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.mapping.estimator import PropertyMaps
 from sfdi_dist.mapping.mapper import Mapper
+from sfdi_dist.mapping.matching import WIDEST_PIXEL_RATIO
+from sfdi_dist.mapping.verdict import NO_CALL
 from sfdi_dist.settings import Settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.simulation.instrument import VirtualInstrument
@@ -107,6 +109,32 @@ def print_simulated() -> None:
             row(frequencies, phases, *simulated_errors(Cohort(2, instrument=instrument)))
 
 
+def accuracy(mapper: Mapper, cohort: Cohort, stated_pixel_size_mm: float) -> tuple[float, float]:
+    """The percentage of the tissue whose likeliest class is the true one, and the percentage that gets no call."""
+    study = study_of(cohort)
+    stated = study.model_copy(update={"pixel_size_mm": stated_pixel_size_mm})
+    right = []
+    uncalled = []
+    for sample in study.samples:
+        calls = mapper.calls(read_scan(study, sample, mapper.light_model), stated)
+        truth = true_classes(cohort, sample.sample)
+        right.append((calls.probabilities.argmax(axis=0) + 1 == truth)[truth > 0])
+        uncalled.append(calls.classes[truth > 0] == NO_CALL)
+    return 100 * float(np.concatenate(right).mean()), 100 * float(np.concatenate(uncalled).mean())
+
+
+def print_second_instrument() -> None:
+    training = replace(TRAINING, patients=16)
+    model = trained(*shards_of(training))
+    mapper = Mapper(Settings(), model.folder, model.card)
+    own_mm = training.instrument.pixel_size_mm
+    row = table("Simulated, pixel in mm", "Right, %", "No call, %", "Right without resampling, %", "No call, %")
+    for ratio in (1 / WIDEST_PIXEL_RATIO, 1, 1.25, WIDEST_PIXEL_RATIO):
+        side = round(training.shape[0] / ratio)
+        cohort = Cohort(6, (side, side), seed=12, instrument=VirtualInstrument(pixel_size_mm=own_mm * ratio))
+        row(own_mm * ratio, *accuracy(mapper, cohort, own_mm * ratio), *accuracy(mapper, cohort, own_mm))
+
+
 def print_times() -> None:
     row = table("One 512² snapshot, from its file to properties", "ms", "Frames a second", "CPU ms")
     coarse = VirtualInstrument((660,), (0, 0.2), phases=1, pixel_size_mm=0.282)
@@ -128,3 +156,4 @@ if __name__ == "__main__":
         print_real()
     print_simulated()
     print_times()
+    print_second_instrument()

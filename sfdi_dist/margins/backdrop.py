@@ -28,6 +28,7 @@ _GAUZE: dict[str, Any] = {"mua": 0.022, "musp": 1.5}  # mm⁻¹; a medium that l
 _PAPER: dict[str, Any] = {"mua": 0.09, "musp": 2.5}  # mm⁻¹; one that looks like the dullest paper
 _BRIGHTER_THAN_TISSUE = 0.7  # R in blue and green light
 _COLOURLESS_FROM = 0.8  # greyness: reflectance at the darkest wavelength over that at the brightest
+_DULLEST_WHITE = 0.3  # R at the darkest wavelength; neither gauze nor paper passes below it at fx = 0
 _LIKE_WHITE_FROM = 0.7  # of the white backdrop's usual reflectance
 _LEEWAY_ONCE_FOUND = 0.8  # parts of a sheet are out of focus
 _SAME_SHARPNESS_WITHIN = 0.12  # of the sheet's
@@ -35,6 +36,10 @@ _DEEPEST_SHADE = 0.25  # of the sheet's usual reflectance
 _DEEPEST_STAIN = 0.4  # greyness; a stronger colour may be ink on the specimen
 _LEAST_WHITE_EDGE = 0.05  # of the frame's edge
 _WEAVE_MM = 1.5  # gauze is averaged over this distance
+_LEAST_WEAVE = 0.04  # the standard deviation of red over its mean, from which a sheet counts as woven
+_WEAVE_WITHIN = (0.6, 1.6)  # times the clean sheet's
+_STAIN_SHARPNESS_SLACK = 0.02  # of the sheet's sharpness, beyond twice its usual departure from it
+_WIDEST_STAIN_MM = 4
 
 
 def frame_edge(image: np.ndarray) -> np.ndarray:
@@ -209,6 +214,9 @@ def white_backdrop(
     frequencies = [frequencies_per_mm[lowest], frequencies_per_mm[telling]]
 
     sampled = cube[..., ::_STEP, ::_STEP]
+    could_be_white = np.count_nonzero(sampled[:, lowest].min(axis=0) >= _DULLEST_WHITE)
+    if frequencies[0] == 0 and could_be_white < _LEAST_WHITE_EDGE * min(sampled.shape[-2:]):
+        return None  # which spares a coloured specimen on black the work below
     coarse = _Look.of(sampled[:, lowest], sampled[:, telling], wavelengths_nm).averaged(3)
     white = _is_white(coarse, wavelengths_nm, frequencies)
     if not _lies_under_the_specimen(white, dark[::_STEP, ::_STEP]):
@@ -221,7 +229,38 @@ def white_backdrop(
     # Averaging blurs the specimen's edge, so near it each pixel speaks for itself.
     well_inside = ndimage.minimum_filter(plainly, weave)
     near = ndimage.maximum_filter(plainly, 2 * weave + 1)
-    return well_inside | (near & sheet.matches(look))
+    clean = well_inside | (near & sheet.matches(look))
+    if not _shows_blood(wavelengths_nm):
+        return clean
+    return clean | _stained_gauze(look, sheet, well_inside, clean, pixel_size_mm)
+
+
+def _stained_gauze(
+    look: _Look, sheet: _Sheet, well_inside: np.ndarray, clean: np.ndarray, pixel_size_mm: float
+) -> np.ndarray:
+    """Gauze that blood has coloured like tissue, beside the `clean` sheet. `well_inside` is the surest of that.
+
+    Blood hardly absorbs red. So in red the stain still shows the sheet's weave, and keeps stripes just as sharp.
+    """
+    if not well_inside.any():
+        return np.zeros_like(clean)
+    weave = _odd_pixels(_WEAVE_MM, pixel_size_mm)
+    mean_red = ndimage.uniform_filter(look.red, weave)
+    variance = np.maximum(ndimage.uniform_filter(look.red**2, weave) - mean_red**2, 0)
+    roughness = np.sqrt(variance) / np.maximum(mean_red, _BLACK_SLACK)
+    usual_roughness = np.median(roughness[well_inside][::_STEP])
+    if usual_roughness < _LEAST_WEAVE:
+        return np.zeros_like(clean)
+    least, most = usual_roughness * np.array(_WEAVE_WITHIN)
+    woven = (roughness > least) & (roughness < most) & (mean_red >= _DEEPEST_SHADE * sheet.red)
+
+    departure = np.abs(look.sharpness / sheet.sharpness - 1)
+    tolerance = 2 * np.median(departure[well_inside][::_STEP]) + _STAIN_SHARPNESS_SLACK
+    like_sheet = woven & (ndimage.uniform_filter(departure, weave) <= tolerance)
+    # The specimen's own edge is rough too, so half a window of stain is left along it.
+    reached = like_sheet & (departure <= tolerance)
+    reached &= ndimage.maximum_filter(clean, _odd_pixels(2 * _WIDEST_STAIN_MM, pixel_size_mm))
+    return ndimage.binary_propagation(clean, mask=clean | reached)
 
 
 def _lies_under_the_specimen(white: np.ndarray, dark: np.ndarray) -> bool:

@@ -66,8 +66,10 @@ def find_specimen(
 def _parts_with(evidence: np.ndarray, *, within: np.ndarray) -> np.ndarray:
     """The connected parts of `within` that hold more than a speck of `evidence`."""
     parts, count = ndimage.label(within)
-    evidence_pixels = np.bincount(parts[evidence], minlength=count + 1)
-    kept = evidence_pixels >= min(_SPECK, within.size // 4)
+    fewest_pixels = min(_SPECK, within.size // 4)
+    if count == 1:  # the usual case, which needs no counting by part
+        return within & (np.count_nonzero(evidence & within) >= fewest_pixels)
+    kept = np.bincount(parts[evidence], minlength=count + 1) >= fewest_pixels
     kept[0] = False
     return kept[parts]
 
@@ -77,6 +79,9 @@ def _with_holes_filled(specimen: np.ndarray) -> np.ndarray:
     gaps, count = ndimage.label(~specimen)
     outside = np.zeros(count + 1, bool)
     outside[frame_edge(gaps)] = True
-    outside &= np.bincount(gaps.ravel(), minlength=count + 1) >= _SPECK
     outside[0] = False
+    if np.count_nonzero(outside) == 1:  # the usual case, which needs no counting by gap
+        backdrop = gaps == int(outside.argmax())
+        return ~backdrop if np.count_nonzero(backdrop) >= _SPECK else np.ones_like(specimen)
+    outside &= np.bincount(gaps.ravel(), minlength=count + 1) >= _SPECK
     return ~outside[gaps]

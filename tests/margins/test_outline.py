@@ -163,3 +163,14 @@ def test_real_specimens_on_black_and_on_white(name, tissue, backdrop):
     specimen = found(snapshot(name), wavelengths=(660,), pixel_size_mm=0.282)
     assert specimen[tissue].all()
     assert not specimen[backdrop].any()
+
+
+def test_most_of_a_blood_stain_on_gauze_is_backdrop_and_no_tissue_is_lost():
+    weave = 1 + 0.15 * np.cos(2 * np.pi * X / 9) + 0.15 * np.cos(2 * np.pi * Y / 9)
+    specimen = disc(100, 120, 60)
+    stain = disc(100, 120, 85) & ~specimen
+    cube = scene((EVERYWHERE, GAUZE), (stain, [[0.2], [1]] * GAUZE), (specimen, TISSUE))
+    cube[..., ~specimen] *= weave[~specimen]
+    mask = found(cube)
+    assert mask[specimen].all()
+    assert not mask[~disc(100, 120, 72)].any()
