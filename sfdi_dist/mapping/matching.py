@@ -90,7 +90,8 @@ def _resized(images: np.ndarray, shape: tuple[int, ...], *, cubic: bool) -> np.n
     height, width = shape
     resized = np.empty((*images.shape[:-2], height, width), np.float32)
     for index in np.ndindex(images.shape[:-2]):
-        resized[index] = Image.fromarray(images[index].astype(np.float32)).resize((width, height), method)
+        image = Image.fromarray(images[index].astype(np.float32))
+        resized[index] = np.asarray(image.resize((width, height), method))
     return resized
 
 

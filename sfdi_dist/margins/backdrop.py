@@ -36,7 +36,7 @@ _DEEPEST_SHADE = 0.25  # of the sheet's usual reflectance
 _DEEPEST_STAIN = 0.4  # greyness; a stronger colour may be ink on the specimen
 _LEAST_WHITE_EDGE = 0.05  # of the frame's edge
 _WEAVE_MM = 1.5  # gauze is averaged over this distance
-_LEAST_WEAVE = 0.04  # the standard deviation of red over its mean, from which a sheet counts as woven
+_LEAST_WEAVE = 0.03  # the mean size of fine detail in red over the level, from which a sheet counts as woven
 _WEAVE_WITHIN = (0.6, 1.6)  # times the clean sheet's
 _STAIN_SHARPNESS_SLACK = 0.02  # of the sheet's sharpness, beyond twice its usual departure from it
 _WIDEST_STAIN_MM = 4
@@ -246,8 +246,8 @@ def _stained_gauze(
         return np.zeros_like(clean)
     weave = _odd_pixels(_WEAVE_MM, pixel_size_mm)
     mean_red = ndimage.uniform_filter(look.red, weave)
-    variance = np.maximum(ndimage.uniform_filter(look.red**2, weave) - mean_red**2, 0)
-    roughness = np.sqrt(variance) / np.maximum(mean_red, _BLACK_SLACK)
+    detail = np.abs(look.red - mean_red)  # which a smooth slope of shade does not have
+    roughness = ndimage.uniform_filter(detail, weave) / np.maximum(mean_red, _BLACK_SLACK)
     usual_roughness = np.median(roughness[well_inside][::_STEP])
     if usual_roughness < _LEAST_WEAVE:
         return np.zeros_like(clean)
@@ -257,8 +257,9 @@ def _stained_gauze(
     departure = np.abs(look.sharpness / sheet.sharpness - 1)
     tolerance = 2 * np.median(departure[well_inside][::_STEP]) + _STAIN_SHARPNESS_SLACK
     like_sheet = woven & (ndimage.uniform_filter(departure, weave) <= tolerance)
-    # The specimen's own edge is rough too, so half a window of stain is left along it.
-    reached = like_sheet & (departure <= tolerance)
+    # The specimen's own edge is rough too, so a band of stain is left along it.
+    reached = ndimage.minimum_filter(like_sheet | clean, _odd_pixels(_WEAVE_MM / 2, pixel_size_mm))
+    reached &= departure <= tolerance
     reached &= ndimage.maximum_filter(clean, _odd_pixels(2 * _WIDEST_STAIN_MM, pixel_size_mm))
     return ndimage.binary_propagation(clean, mask=clean | reached)
 

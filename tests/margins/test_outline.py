@@ -165,7 +165,7 @@ def test_real_specimens_on_black_and_on_white(name, tissue, backdrop):
     assert not specimen[backdrop].any()
 
 
-def test_most_of_a_blood_stain_on_gauze_is_backdrop_and_no_tissue_is_lost():
+def test_the_outer_part_of_a_blood_stain_on_gauze_is_backdrop_and_no_tissue_is_lost():
     weave = 1 + 0.15 * np.cos(2 * np.pi * X / 9) + 0.15 * np.cos(2 * np.pi * Y / 9)
     specimen = disc(100, 120, 60)
     stain = disc(100, 120, 85) & ~specimen
