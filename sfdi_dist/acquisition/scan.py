@@ -136,7 +136,8 @@ def _noting_errors(problems: list[str]) -> Iterator[None]:
 def _check_light_level(measurement: Measurement, setup: Setup) -> tuple[list[str], list[str]]:
     """Sentences on a scan that is black or impossibly bright, and then sentences on one that is much saturated."""
     step = max(2, min(measurement.cube.shape[-2:]) // _SIDE_FOR_SHARES)
-    flags = measurement.quality[:, ::step, ::step] & ~np.uint8(Quality.SPOILT)  # the other channels still show the level
+    # Beside a spoilt channel, the others still show the level.
+    flags = measurement.quality[:, ::step, ::step] & ~np.uint8(Quality.SPOILT)
     planar = measurement.cube[:, setup.lowest_frequency, ::step, ::step]
     if (measurement.quality[:, 0, 0] & np.uint8(Quality.SPOILT)).all() and np.isnan(planar).all():
         return [], []  # every channel that could show it was left out
