@@ -45,7 +45,8 @@ def set_up_inbox(study: Study) -> str:
     """A fresh study with this one's instrument and an empty inbox. Returns its path."""
     shutil.rmtree(FOLDER, ignore_errors=True)
     (FOLDER / "inbox").mkdir(parents=True)
-    fields = study.model_dump(mode="json", exclude_defaults=True) | {"samples": "inbox/*.tif"}
+    fields = study.model_dump(mode="json", exclude_defaults=True)
+    fields["samples"] = "inbox/*.tif"
     for reference in fields["references"].values():
         reference.pop("exposure_ms", None)  # a glob gives none for the samples
     files.write_json(f"{FOLDER}/study.yaml", fields)

@@ -145,7 +145,7 @@ def _draw_categories(
         places[pixels == value] = place
     palette = ListedColormap(np.vstack([_BLACK, colours]) / 255).with_extremes(bad=_UNKNOWN_GREY)
     bands = BoundaryNorm(np.arange(len(names) + 1) - 0.5, len(names))
-    style = {"cmap": palette, "norm": bands} | style
+    style = {"cmap": palette, "norm": bands, **style}
     image = ax.imshow(places, **style)
     bar = ax.figure.colorbar(image, cax=ax.inset_axes(_COLOUR_BAR_PLACE))
     bar.set_ticks(range(len(names)), labels=list(names.values()), parse_math=False)
