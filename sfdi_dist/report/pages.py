@@ -1,7 +1,7 @@
 """What the pages and tables share: the templates, and CSV that stays text in a spreadsheet."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from io import StringIO
 from pathlib import Path
@@ -27,7 +27,10 @@ def _figure(value: float | None, digits: int = 3) -> str:
         return "–"
     if abs(value) >= 10**digits:
         return f"{value:.0f}"
-    return np.format_float_positional(value, digits, unique=False, fractional=False, trim="-")
+    text = f"{value:.{digits}g}"
+    if "e" in text:
+        return np.format_float_positional(float(text), trim="-")
+    return text
 
 
 def figure_among(value: float | None, *others: float | None) -> str:
@@ -41,6 +44,11 @@ def figure_among(value: float | None, *others: float | None) -> str:
         if all(text != _figure(other, digits) for other in different):
             return text
     return repr(value)
+
+
+def _judged(summary: Mapping[str, Any], key: str, term: terms.Term) -> str:
+    """A figure of a sample, with the digits that it takes to agree with the status."""
+    return figure_among(summary[key], *(summary.get(limit) for limit in term.limits))
 
 
 def _path_segment(name: str) -> str:
@@ -69,6 +77,7 @@ def _templates() -> jinja2.Environment:
     templates.filters["segment"] = _path_segment
     templates.globals["version"] = __version__
     templates.globals["asset"] = _asset
+    templates.globals["judged"] = _judged
     templates.globals["terms"] = terms
     templates.globals["run_index"] = RUN_INDEX
     return templates

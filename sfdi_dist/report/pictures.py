@@ -1,6 +1,7 @@
 """Maps as pictures, without Matplotlib's figures, which would take longer than the maps themselves."""
 
 import math
+import zlib
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +28,8 @@ _OVERLAY_OPACITY = 215  # of 255
 def encoded(picture: Image.Image, kind: str = "PNG") -> bytes:
     """The bytes of a PNG or JPEG file."""
     file = BytesIO()
-    picture.save(file, kind, compress_level=1, quality=88)
+    # Maps are noisy or plain, so looking for runs alone is quicker than looking for repeats.
+    picture.save(file, kind, compress_level=1, compress_type=zlib.Z_RLE, quality=88)
     return file.getvalue()
 
 
