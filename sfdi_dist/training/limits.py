@@ -27,12 +27,13 @@ class Scoring(NamedTuple):
 
 
 # From trusting confidence, which finds small foci, to trusting size, which suits a map that is seldom sure.
-_SCORINGS = Scoring(0.5, 8), Scoring(0.4, 4), Scoring(0.3, 2), Scoring(0.2, 1), Scoring(0.1, 1)
-_AS_GOOD_WITHIN = 0.005  # of the best area under the ROC
+_SCORINGS = Scoring(0.4, 8), Scoring(0.3, 4), Scoring(0.2, 2), Scoring(0.1, 1)
+_WEIGHT_OF_FOCI = 0.2
+_SMALLEST_WEIGHED_MM = 3
 
 _MOST_SCANS = 240
 _BENIGN_ISLANDS = 5
-_ISLAND_DIAMETERS_MM = 2, 6
+_ISLAND_DIAMETERS_MM = 2, 7
 _FOCUS_DIAMETERS_MM = 8, 6, 4, 3, 2  # the largest first, while there is most room
 _FOUND_SHARE = 0.8
 _LEAST_TRIALS = 5
@@ -47,13 +48,18 @@ class _Scores:
     false_areas: list[float] = field(default_factory=list)  # the highest of each scan, among pasted benign islands
     foci: list[tuple[float, float]] = field(default_factory=list)  # each pasted focus's diameter in mm, and its score
 
-    def area_under_roc(self) -> float:
-        """How well tumours rank above tumour-free scans, or above false areas where no scan is tumour-free."""
-        benign = self.tumour_free or self.false_areas
-        if not benign:
-            return 1.0
-        is_tumour = [True] * len(self.tumours) + [False] * len(benign)
-        return float(roc_auc_score(is_tumour, self.tumours + benign))
+    def merit(self) -> float:
+        """How well tumours rank above tumour-free scans and, counting less, small foci above false areas."""
+        foci = [score for diameter_mm, score in self.foci if diameter_mm >= _SMALLEST_WEIGHED_MM]
+        of_tumours = _area_under_roc(self.tumours, self.tumour_free or self.false_areas)
+        return of_tumours + _WEIGHT_OF_FOCI * _area_under_roc(foci, self.false_areas)
+
+
+def _area_under_roc(malignant: list[float], benign: list[float]) -> float:
+    if not malignant or not benign:
+        return 0.5
+    is_malignant = [True] * len(malignant) + [False] * len(benign)
+    return float(roc_auc_score(is_malignant, malignant + benign))
 
 
 class _HeldOutMap:
@@ -108,9 +114,7 @@ def fit_limits(model: Assessor, held_out: Sequence[tuple[WholeScan, int | None]]
     if not scores[_SCORINGS[0]].tumours:
         return None
 
-    areas_under_roc = {scoring: own.area_under_roc() for scoring, own in scores.items()}
-    good_enough = max(areas_under_roc.values()) - _AS_GOOD_WITHIN
-    scoring = next(scoring for scoring in _SCORINGS if areas_under_roc[scoring] >= good_enough)
+    scoring = max(_SCORINGS, key=lambda scoring: scores[scoring].merit())
     return _limits_of(scoring, scores[scoring])
 
 

@@ -40,6 +40,7 @@ class Cells:
 def _reduce(
     logs: np.ndarray,
     whitened: np.ndarray,
+    is_opaque: np.ndarray,
     is_foreign: np.ndarray,
     shows_tissue: np.ndarray,
     sums: np.ndarray,
@@ -53,8 +54,9 @@ def _reduce(
             squared_length = f32(0)
             for channel in range(channels):
                 squared_length += whitened[y, x, channel] ** 2
-            is_foreign[y, x] = is_known and squared_length > 1
-            shows_tissue[y, x] = is_known and squared_length <= 1
+            is_like_tissue = squared_length <= 1 and not is_opaque[y, x]
+            is_foreign[y, x] = is_known and not is_like_tissue
+            shows_tissue[y, x] = is_known and is_like_tissue
             if shows_tissue[y, x]:
                 counts[y // CELL, x // CELL] += 1
                 for channel in range(channels):
@@ -71,6 +73,9 @@ def cells_of(image: np.ndarray, standardiser: Standardiser, projections: Project
     pixel_columns = _mirrored(width, columns)
 
     texture = np.empty((pixel_rows.size, pixel_columns.size), f32)
+    with np.errstate(invalid="ignore"):
+        opacity = sum(projections.opacity[own] * image[own] for own in np.flatnonzero(projections.opacity))
+    is_opaque = (opacity > 0)[pixel_rows][:, pixel_columns]
     is_foreign = np.empty(texture.shape, bool)
     shows_tissue = np.empty(texture.shape, bool)
     sums = np.zeros((rows, columns, channels), f32)
@@ -83,7 +88,8 @@ def cells_of(image: np.ndarray, standardiser: Standardiser, projections: Project
             logs = to_logs.window(image, pixel_rows[band], pixel_columns)
             texture[band] = logs @ projections.texture
             whitened = logs @ projections.foreign
-            _reduce(logs, whitened, is_foreign[band], shows_tissue[band], sums[first:last], counts[first:last])
+            masks = is_opaque[band], is_foreign[band], shows_tissue[band]
+            _reduce(logs, whitened, *masks, sums[first:last], counts[first:last])
 
     in_parallel(reduce_rows, rows, grain=32)
     # Filled in smoothly, the edge of the specimen or of a glint looks like no texture.

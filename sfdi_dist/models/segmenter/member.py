@@ -13,7 +13,7 @@ from sfdi_dist.models.segmenter.networks import TextureNetwork, log_features
 from sfdi_dist.models.segmenter.pooling import Neighbourhoods
 from sfdi_dist.models.segmenter.projections import CELL
 
-_FEATURE_STEPS = 1, 2  # cells: features are pooled over about 3.5 mm at 8 pixels to the mm
+_FEATURE_STEPS = 1, 2, 4  # cells: features are pooled up to 3.5 mm away, at 8 pixels to the mm
 _LEAST_WEIGHT = 1e-6
 
 

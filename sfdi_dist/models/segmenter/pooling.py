@@ -13,7 +13,7 @@ from sfdi_dist.models.segmenter.segments import averaging_matrix, edge_strength,
 _NEIGHBOURS = 9
 _NEARNESS = 0.7  # a neighbour's weight for each axis along which it is a step away
 _UNLIKE = 8  # squared distance between two segments' guides at which a neighbour counts an eighth
-_EDGE = 300  # squared difference of the guide across a cell, at which its texture counts a quarter
+_EDGE = 100  # squared difference of the guide across a cell, at which its texture counts a quarter
 _OWN_WEIGHT = 1e-6  # of a cell without tissue, so that it takes its neighbours' mean if it has any
 _ROWS_PER_THREAD = 32
 

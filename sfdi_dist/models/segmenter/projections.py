@@ -19,9 +19,11 @@ CELL = 4  # pixels along a cell's side
 _SAMPLES_PER_CLASS = 150  # places in one scan
 _TEXTURE_LAG = 3  # pixels
 _DRIFT_LAG = 12  # pixels: the distance over which one tissue's spectrum may change without a boundary
+_ROUGHNESS = np.outer([1, -2, 1], [1, -2, 1]) / 6
 _GUIDE_CHANNELS = 5
 _TEXTURE_TOLERANCE = 30  # the variance of texture that the guide ignores, in units of its usual one
 _DISTURBANCE_TOLERANCE = 0.05  # the share of a disturbance's variance by which it changes over _DRIFT_LAG
+_SMEAR_SHARE = 0.003  # the share of it that passes for texture
 _RIDGE = 1e-3  # of the mean variance
 _LEAST_VARIANCE = 1e-8
 
@@ -29,16 +31,18 @@ _LEAST_VARIANCE = 1e-8
 _FOREIGN_MARGIN = 2
 _FAMILIAR_PIXELS = 0.995
 _FAMILIAR_SCANS = 0.95
+_LEAST_OPACITY_MARGIN = 1.2
 
 
 @dataclass(frozen=True)
 class Projections:
-    """Each is applied to a pixel's log(R + LOG_OFFSET), less `mean`."""
+    """All but the last are applied to a pixel's log(R + LOG_OFFSET), less `mean`."""
 
     mean: np.ndarray  # (channel,)
     texture: np.ndarray  # (channel,): the sum that shows local contrast best, scaled to unit contrast
     guide: np.ndarray  # (channel, guide channel): sums that change between tissues, and by about 1 within one
     foreign: np.ndarray  # (channel, channel): a pixel whose sums have a length over 1 is not like any tissue
+    opacity: np.ndarray  # (channel,): a sum of R itself, which is over 0 where light spreads less than in any tissue
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class TissueSamples:
     pixels: np.ndarray
     cells: np.ndarray  # the mean of the cell at each place
     contrast: np.ndarray  # differences between pixels of one tissue, _TEXTURE_LAG apart
+    roughness: np.ndarray  # second differences along both axes, which are mostly noise; scaled as one pixel's is
     drift: np.ndarray  # differences between cells of one tissue, _DRIFT_LAG apart
 
 
@@ -75,10 +80,13 @@ def sample_tissue(scan: LabelledScan, rng: np.random.Generator) -> TissueSamples
     pixels = logs_at(rows, columns)
     cells = cells_at(rows, columns)
     contrast = [logs_at(rows + _TEXTURE_LAG, columns) - pixels, logs_at(rows, columns + _TEXTURE_LAG) - pixels]
+    roughness = sum(
+        weight * logs_at(rows + down, columns + across) for (down, across), weight in np.ndenumerate(_ROUGHNESS)
+    )
     rows_above = np.maximum(rows - _DRIFT_LAG, 0)
     same_above = cell_labels[rows_above, columns] == numbers
     drift = cells_at(rows_above[same_above], columns[same_above]) - cells[same_above]
-    return TissueSamples(numbers.astype(int) - 1, pixels, cells, np.concatenate(contrast), drift)
+    return TissueSamples(numbers.astype(int) - 1, pixels, cells, np.concatenate(contrast), roughness, drift)
 
 
 def second_moment(rows: np.ndarray) -> np.ndarray:
@@ -95,26 +103,30 @@ def fit_projections(samples: Iterable[TissueSamples], instrument: Instrument, rn
     mean = cells.mean(axis=0)
 
     contrast = second_moment(np.concatenate([own.contrast for own in samples]))
-    texture = _texture_weights(contrast)
+    disturbance = second_moment(disturbed(cells, instrument, rng) - cells)
+    texture = _texture_weights(contrast, np.concatenate([own.roughness for own in samples]), disturbance)
     texture_pattern = contrast @ texture  # how each channel changes with a unit of texture
 
     tolerated = (
         second_moment(np.concatenate([own.drift for own in samples]))
         + _TEXTURE_TOLERANCE * np.outer(texture_pattern, texture_pattern)
-        + _DISTURBANCE_TOLERANCE * np.atleast_2d(np.cov((disturbed(cells, instrument, rng) - cells).T))
+        + _DISTURBANCE_TOLERANCE * disturbance
     )
     # The sums that vary most over all tissue, relative to what must be tolerated within one.
     _, directions = linalg.eigh(second_moment(cells - mean), tolerated)
     guide = directions[:, -_GUIDE_CHANNELS:]
 
     foreign = _foreign_weights([own.pixels - mean for own in samples], mean, instrument, rng)
-    return Projections(*(array.astype(np.float32) for array in (mean, texture, guide, foreign)))
+    opacity = _opacity_weights(np.concatenate([own.pixels for own in samples]), instrument)
+    return Projections(*(array.astype(np.float32) for array in (mean, texture, guide, foreign, opacity)))
 
 
-def _texture_weights(contrast: np.ndarray) -> np.ndarray:
-    """The first principal component of local contrast, with less weight on channels that vary on their own."""
-    variances = np.diag(contrast)
-    noise = np.diag(1 + variances / variances.mean())
+def _texture_weights(contrast: np.ndarray, roughness: np.ndarray, disturbance: np.ndarray) -> np.ndarray:
+    """The sum of channels whose local `contrast` stands highest above the camera's noise and smears of blood.
+
+    `contrast` and `disturbance` are covariances (channel, channel), and `roughness` is (n, channel).
+    """
+    noise = np.diag(np.median(roughness**2, axis=0) + _LEAST_VARIANCE) + _SMEAR_SHARE * disturbance
     _, directions = linalg.eigh(contrast, noise)
     weights = directions[:, -1]
     if weights.sum() < 0:
@@ -131,3 +143,18 @@ def _foreign_weights(
     whitening = np.linalg.inv(root).T
     farthest = [np.quantile(np.linalg.norm(own @ whitening, axis=1), _FAMILIAR_PIXELS) for own in with_disturbed]
     return whitening / (_FOREIGN_MARGIN * np.quantile(farthest, _FAMILIAR_SCANS))
+
+
+def _opacity_weights(pixels: np.ndarray, instrument: Instrument) -> np.ndarray:
+    """Metal, thread, ink and paper return fine stripes nearly as well as coarse ones, and tissue blurs them away.
+
+    The limit on the ratio of the two lies half way, in logs, between the highest that tissue has and 1.
+    """
+    frequencies = np.tile(instrument.frequencies_per_mm, len(instrument.wavelengths_nm))
+    is_finest = frequencies == frequencies.max()
+    is_coarsest = frequencies == frequencies.min()
+    reflectance = np.exp(pixels) - LOG_OFFSET
+    ratios = reflectance[:, is_finest].sum(axis=1) / reflectance[:, is_coarsest].sum(axis=1)
+    highest = np.quantile(ratios, _FAMILIAR_PIXELS)
+    limit = max(np.sqrt(highest), _LEAST_OPACITY_MARGIN * highest)
+    return is_finest - limit * is_coarsest

@@ -26,7 +26,8 @@ _GAUSSIAN_EXAMPLES = 128
 _TILE = 520  # pixels
 _CELLS_PER_SCAN = 2000  # from which the trust is fitted
 _TRUST_BOUNDS = 0, 2
-_TRUST_PULL = 0.003  # towards trusting each half, lest a few patients without a mistake make the model certain
+_OVERCONFIDENCE = 0.003  # a penalty, lest a few patients without a mistake make the model certain
+_SPECTRUM_COST = 0.05  # it must earn its trust, as blood and shape disturb it more than they do texture
 _FAMILIAR_SCANS = 0.95
 _NOVELTY_ALLOWANCE = 2  # over the number of held-out scans: new patients can be more novel than the few seen
 
@@ -164,7 +165,8 @@ def _fitted_trust(evidence: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
     def cross_entropy(trust: np.ndarray) -> float:
         log_probabilities = special.log_softmax(np.tensordot(trust, evidence, 1), axis=1)
-        return -weights @ log_probabilities[cells, labels] + _TRUST_PULL * np.sum((trust - 0.5) ** 2)
+        penalty = _OVERCONFIDENCE * np.sum(trust**2) + _SPECTRUM_COST * trust[1]
+        return -weights @ log_probabilities[cells, labels] + penalty
 
     start = np.full(len(evidence), 0.5)
     return optimize.minimize(cross_entropy, start, bounds=[_TRUST_BOUNDS] * len(start)).x.astype(np.float32)
