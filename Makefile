@@ -23,7 +23,7 @@ test: $(INSTALLED)
 test-cluster: $(INSTALLED)
 	$(BIN)/python -m pytest -m cluster
 
-# Needs `chromium` on PATH, or CHROMIUM set to a browser.
+# Needs chromium, chromedriver, firefox-esr and pdftotext on PATH. CHROMIUM, CHROMEDRIVER and FIREFOX name others.
 test-browser: $(INSTALLED)
 	$(BIN)/python -m pytest -m browser
 

@@ -8,12 +8,17 @@ from sfdi_dist.kernels import thread_count
 NAMES = (
     "kernels",
     "solvers",
+    "acquisition",
+    "repairs",
+    "height",
     "files",
     "training",
     "interfaces",
     "service",
+    "watch",
+    "pages",
     "scaling",
-    "accuracy",
+    "verdicts",
     "synthesis",
     "presets",
 )

@@ -9,11 +9,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import pairwise_distances
 from sklearn.model_selection import KFold, cross_val_score
 
-from benchmarks.common import TRAINING, shards_of, study_of, table, trained, true_classes
-from sfdi_dist.acquisition.scan import read_scan
+from benchmarks.common import TRAINING, shards_of, table, trained
 from sfdi_dist.models.model import Model
 from sfdi_dist.report.model import patch_medians
-from sfdi_dist.storage.record import Provenance
 from sfdi_dist.storage.shards import read_row_group
 from sfdi_dist.training.groups import Group
 
@@ -76,27 +74,12 @@ def synthesis(model: Model, judge: Model, groups: Sequence[Group], unseen: Seque
         )
 
 
-def unfamiliar(provenance: Provenance, groups: Sequence[Group]) -> None:
-    row = table("Left out of training", "Its area marked unfamiliar (%)", "The other tissues' (%)")
-    study = study_of(UNSEEN)
-    cubes = [read_scan(study, sample, "transport").cube for sample in study.samples]
-    truth = np.stack([true_classes(UNSEEN, sample.sample) for sample in study.samples])
-    for left_out, name in enumerate(provenance.classes):
-        if name not in provenance.malignant:  # training needs it
-            rest = [group for group in groups if group.label != left_out]
-            model = trained(provenance, rest, {"autoencoder": {"steps": 3000}})
-            marked = np.stack([model.assess(cube)[1] for cube in cubes])
-            own = truth == left_out + 1
-            row(name, 100 * marked[own].mean(), 100 * marked[(truth > 0) & ~own].mean())
-
-
 def main() -> None:
-    provenance, groups = shards_of(TRAINING)
-    _, unseen = shards_of(UNSEEN)
-    model = trained(provenance, groups, {"training": {"stages": ["gan"]}})
-    judge = trained(provenance, groups, {"seed": 1})
+    provenance, groups, _ = shards_of(TRAINING)
+    unseen = shards_of(UNSEEN).groups
+    model = trained(provenance, groups, (), {"training": {"stages": ["gan"]}})
+    judge = trained(provenance, groups, (), {"seed": 1})
     synthesis(model, judge, groups, unseen)
-    unfamiliar(provenance, groups)
 
 
 if __name__ == "__main__":

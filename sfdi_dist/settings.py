@@ -196,7 +196,7 @@ class Settings(Strict):
     training: Training = Training()
     augmentation: Augmentation = Augmentation()
     autoencoder: Autoencoder = Autoencoder(steps=7000, batch=64, learning_rate=3e-3, layers=2, units=64)
-    segmenter: Segmenter | None = Segmenter(steps=12_000, batch=8, learning_rate=8e-3)
+    segmenter: Segmenter | None = Segmenter(steps=10_000, batch=8, learning_rate=8e-3)
     """Only the shared autoencoder has one. With `null`, its maps are made of the autoencoder's patches."""
     classifier: Perceptron = Perceptron(steps=600, batch=128, learning_rate=1e-3, layers=1, units=64)
     texture: Schedule = Schedule(steps=1000, batch=32, learning_rate=5e-3)

@@ -70,7 +70,9 @@ def _ingest_on(cluster: Cluster, study: Study, todo: Sequence[Sample], settings:
 def _training_data_digest(record: RunRecord) -> str:
     """A digest of which patches and whole scans there are, whose they are, and how they were measured."""
     shards = {}
-    for name, outcome in record.outcomes("ingest").items():
+    outcomes = record.outcomes("ingest")
+    for name, outcome in outcomes.items():
         if "contents" in outcome.summary:
             shards[name] = (outcome.summary["patient"], outcome.summary["contents"])
-    return files.fingerprint(record.provenance, shards, whole_scans.whole_scans(record, out=""))
+    faces = {name: (own.summary.get("specimen"), own.summary.get("face")) for name, own in outcomes.items()}
+    return files.fingerprint(record.provenance, shards, faces, whole_scans.whole_scans(record, out=""))

@@ -1,29 +1,34 @@
 """Choosing the limits of `clear` and `positive` from the scores of held-out scans."""
 
-import math
-
 import numpy as np
 
-_TUMOURS_CALLED_CLEAR = 0.05
+_TUMOURS_CALLED_CLEAR = 0.1  # at the most
 _FALSE_AREAS_IGNORED = 0.9  # of the scans
 _FALSE_AREAS_NOT_POSITIVE = 0.95
 # The doubt of having few scans moves each limit away from the other, by 1 + this / (the number of scans).
 _TUMOUR_DOUBT = 2
 _FALSE_AREA_DOUBT = 8
-_LEAST_SCORE = 0.02  # mm². A limit is never set lower just because the held-out scans had no false area
+_PART_OF_A_TUMOUR = 0.25
+_LEAST_SCORE = 0.05  # mm². A limit is never set lower just because the held-out scans had no false area
 
 
-def _upper_quantile(scores: np.ndarray, share: float) -> float:
-    """The value that this share of new scores is expected to stay under, or the highest where there are too few."""
-    rank = min(math.ceil(share * (len(scores) + 1)), len(scores))
-    return float(np.sort(scores)[rank - 1])
+def _quantile(scores: np.ndarray, share: float) -> float:
+    """The value that this share of new scores is expected to stay under. It never lies outside those seen."""
+    return float(np.quantile(scores, share, method="weibull"))
+
+
+def false_area_limit(false_areas: np.ndarray) -> float:
+    """The score that the highest false area of nine scans in ten stays under."""
+    if len(false_areas) == 0:
+        return _LEAST_SCORE
+    return max(_quantile(false_areas, _FALSE_AREAS_IGNORED), _LEAST_SCORE)
 
 
 def clear_limit(tumours: np.ndarray, false_areas: np.ndarray) -> float:
     """The score under which a scan is clear.
 
-    It lies under nearly every tumour. It lies no higher than tumour-free tissue needs, either, since a focus smaller
-    than the tumours in training scores less than they do.
+    It lies under at least nine tumours in ten. It lies no higher than tumour-free tissue needs, either, since a
+    focus smaller than the tumours in training scores less than they do.
 
     Parameters
     ----------
@@ -32,20 +37,25 @@ def clear_limit(tumours: np.ndarray, false_areas: np.ndarray) -> float:
     false_areas
         For each scan, the highest score of an area that is no tumour, or 0.
     """
-    rank = max(1, math.floor(_TUMOURS_CALLED_CLEAR * (len(tumours) + 1)))
-    under_tumours = np.sort(tumours)[rank - 1] / (1 + _TUMOUR_DOUBT / len(tumours))
-    over_false_areas = _LEAST_SCORE
-    if len(false_areas):
-        over_false_areas = max(_upper_quantile(false_areas, _FALSE_AREAS_IGNORED), _LEAST_SCORE)
-    return float(min(under_tumours, over_false_areas))
+    seen = np.sort(tumours[tumours > 0])  # no limit would catch a tumour that made no area at all
+    under_tumours = 0.0
+    if len(seen):
+        lowest_tenth = _quantile(tumours, _TUMOURS_CALLED_CLEAR)
+        under_tumours = max(lowest_tenth, seen[0]) / (1 + _TUMOUR_DOUBT / len(seen))
+    return float(min(under_tumours, false_area_limit(false_areas)))
 
 
 def positive_limit(tumours: np.ndarray, false_areas: np.ndarray) -> float:
-    """The score from which an area is a malignant region: above nearly every false one. See `clear_limit`."""
+    """The score from which an area is a malignant region. The parameters are those of `clear_limit`.
+
+    It lies above nearly every false area. An area far slighter than the tumours that were seen stays doubtful all the
+    same, since a few dozen scans do not show every false area that there can be.
+    """
+    small_tumour = _quantile(tumours, _TUMOURS_CALLED_CLEAR)
     if len(false_areas) == 0:
-        return max(float(tumours.min()), _LEAST_SCORE)
-    over_false_areas = max(_upper_quantile(false_areas, _FALSE_AREAS_NOT_POSITIVE), _LEAST_SCORE)
-    return over_false_areas * (1 + _FALSE_AREA_DOUBT / len(false_areas))
+        return max(small_tumour, _LEAST_SCORE)
+    over_false_areas = max(_quantile(false_areas, _FALSE_AREAS_NOT_POSITIVE), _LEAST_SCORE)
+    return max(over_false_areas * (1 + _FALSE_AREA_DOUBT / len(false_areas)), _PART_OF_A_TUMOUR * small_tumour)
 
 
 def tumours_called_clear(tumours: np.ndarray, false_areas: np.ndarray) -> int:

@@ -117,6 +117,7 @@ def rule_of(card: ModelCard, options: Maps) -> Rule:
         power=limits.power,
         clear_below=limits.clear_below,
         positive_from=limits.positive_from,
+        trims_regions=True,
         smallest_focus_mm=limits.smallest_focus_mm,
         foci_found=_foci_found(limits),
     )

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import shapely
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from sfdi_dist.margins.areas import Area
@@ -14,6 +15,7 @@ from sfdi_dist.margins.rule import MarginRule
 
 View = Literal["surface", "slice"]
 
+_EDGE_WIDTH = 4  # pixels over which a map fades from one class to the next
 _TOUCHING_WITHIN = 1.5  # pixels between centres, which takes in diagonal neighbours
 
 
@@ -97,21 +99,29 @@ def find_regions(
     surface = SpecimenSurface.of(height_mm, tissue, pixel_size_mm)
     outline = _outline(tissue) if view == "slice" else None
 
+    def scored(mask: np.ndarray) -> list[tuple[Area, float]]:
+        areas = surface.connected_areas(mask, rule.smallest_region_mm2)
+        return [(area, area.score(risk, rule.power, pixel_area_mm2)) for area in areas]
+
     regions = []
-    doubtful = []
-    scores_in_margin = []
+    unsure = []
     region_pixels = np.zeros_like(suspicious)
     specks = suspicious.copy()
-    for area in surface.connected_areas(suspicious, rule.smallest_region_mm2):
+    for area, score in scored(suspicious):
         specks[area.box] &= ~area.mask
-        region = _measured(area, area.score(risk, rule.power, pixel_area_mm2), outline, surface)
-        if region.is_within(rule.margin_mm):
-            scores_in_margin.append(region.score)
-        if region.score >= rule.positive_from and area.pixels_of(risk).max() >= rule.must_reach:
-            regions.append(region)
-            region_pixels[area.box] |= area.mask
-        elif region.score >= rule.clear_below:
-            doubtful.append(region)
+        if score < rule.positive_from or area.pixels_of(risk).max() < rule.must_reach:
+            unsure.append(_measured(area, score, outline, surface))
+            continue
+        cores = [area]
+        if rule.trims_regions:
+            core, fringe = _core_and_fringe(area, risk)
+            cores = surface.connected_areas(core, rule.smallest_region_mm2) or cores
+            unsure += [_measured(part, own_score, outline, surface) for part, own_score in scored(fringe)]
+        for part in cores:
+            regions.append(_measured(part, score, outline, surface))
+            region_pixels[part.box] |= part.mask
+    doubtful = [area for area in unsure if area.score >= rule.clear_below]
+    scores_in_margin = [area.score for area in (*regions, *unsure) if area.is_within(rule.margin_mm)]
 
     # A speck too small to count may be the visible end of a region that goes on under an uncalled area.
     unsettled = surface.connected_areas(uncalled | specks, rule.smallest_region_mm2)
@@ -127,6 +137,18 @@ def find_regions(
         has_called_tissue=bool(called.any()),
         leaves_frame=bool(frame_edge(tissue).any()),
     )
+
+
+def _core_and_fringe(area: Area, risk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the whole frame: where an area has half its highest probability or more, and its further parts."""
+    inside = risk[area.box] * area.mask
+    is_core = inside >= inside.max() / 2
+    near_core = ndimage.maximum_filter(is_core, 2 * _EDGE_WIDTH + 1)
+    core = np.zeros(risk.shape, bool)
+    core[area.box] = is_core
+    fringe = np.zeros(risk.shape, bool)
+    fringe[area.box] = area.mask & ~near_core
+    return core, fringe
 
 
 def _nearest_then_largest(region: Region) -> tuple[float, float]:

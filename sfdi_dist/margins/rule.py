@@ -21,3 +21,5 @@ class MarginRule:
     positive_from: float = 0
     must_reach: float = 0
     """An area is only doubtful unless its probability reaches this somewhere."""
+    trims_regions: bool = False
+    """Outline a region where it has half its highest probability. What is left of its area may still be doubtful."""

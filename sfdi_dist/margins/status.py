@@ -61,6 +61,8 @@ def _status_of(findings: Findings, rule: MarginRule) -> tuple[Status, str]:
 
 
 def _why_doubtful(findings: Findings, rule: MarginRule) -> str:
+    if findings.score >= rule.positive_from and rule.trims_regions:
+        return f"A doubtful area that adjoins a malignant region scores {_figure(findings.score)}."
     if findings.score >= rule.positive_from:
         return (
             f"A doubtful area passes the threshold of {_figure(rule.threshold)}, but is nowhere more likely malignant "

@@ -17,6 +17,7 @@ from sfdi_dist.models import gan
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.models.classifier import MapOptions
 from sfdi_dist.models.kinds import kind_of
+from sfdi_dist.models.labelled_cube import in_order_of
 from sfdi_dist.models.runtime import configure_tensorflow, in_batches
 from sfdi_dist.models.steps import last_to_train
 from sfdi_dist.settings import PATCH
@@ -104,7 +105,7 @@ class Model:
 
     def _as_image(self, cube: ArrayLike) -> np.ndarray:
         """The cube as contiguous float32 (channel, y, x), if it fits the model's instrument."""
-        cube = masked_to_nan(cube, name="The cube")
+        cube = masked_to_nan(in_order_of(self.instrument, cube), name="The cube")
         expected = len(self.instrument.wavelengths_nm), len(self.instrument.frequencies_per_mm)
         if cube.ndim != 4 or cube.shape[:2] != expected or cube.size == 0:
             raise SfdiError(
@@ -120,7 +121,7 @@ class Model:
         Parameters
         ----------
         cube
-            Reflectance (wavelength, frequency, y, x).
+            Reflectance (wavelength, frequency, y, x). A DataArray is read by the names of its dimensions.
         context
             Judge each point together with its neighbours that reflect alike, and not by its own patch alone.
         stride

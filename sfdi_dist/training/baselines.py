@@ -23,8 +23,7 @@ from sfdi_dist.models.card import ModelCard
 from sfdi_dist.models.inputs import Standardiser
 from sfdi_dist.models.labelled_scan import FOLDS, LabelledScan
 from sfdi_dist.models.segmenter.cells import cells_of
-from sfdi_dist.models.segmenter.ensemble import EVIDENCE_STEPS
-from sfdi_dist.models.segmenter.pooling import Neighbourhoods
+from sfdi_dist.models.segmenter.pooling import EVIDENCE_STEPS, Neighbourhoods
 from sfdi_dist.models.segmenter.projections import CELL, Projections, fit_projections, sample_tissue
 from sfdi_dist.models.upsampling import grid_length, upsample
 from sfdi_dist.settings import Settings

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from sfdi_dist.acquisition.scan import Scan
 from sfdi_dist.evaluation.intervals import exact_interval
-from sfdi_dist.evaluation.limits import clear_limit, positive_limit, tumours_called_clear
+from sfdi_dist.evaluation.limits import clear_limit, false_area_limit, positive_limit, tumours_called_clear
 from sfdi_dist.mapping.evidence import Assessor, evidence_of
 from sfdi_dist.margins.areas import Area, connected_areas
 from sfdi_dist.models.limits import FocusTrials, VerdictLimits
@@ -27,13 +27,14 @@ class Scoring(NamedTuple):
 
 
 # From trusting confidence, which finds small foci, to trusting size, which suits a map that is seldom sure.
-_SCORINGS = Scoring(0.4, 8), Scoring(0.3, 4), Scoring(0.2, 2), Scoring(0.1, 1)
-_WEIGHT_OF_FOCI = 0.2
+_SCORINGS = Scoring(0.3, 4), Scoring(0.2, 2), Scoring(0.1, 1)
+_AS_GOOD_WITHIN = 0.01
+_WEIGHT_OF_FOCI = 0.1
 _SMALLEST_WEIGHED_MM = 3
 
 _MOST_SCANS = 240
-_BENIGN_ISLANDS = 5
-_ISLAND_DIAMETERS_MM = 2, 7
+_BENIGN_ISLANDS = 8
+_ISLAND_DIAMETERS_MM = 2, 8
 _FOCUS_DIAMETERS_MM = 8, 6, 4, 3, 2  # the largest first, while there is most room
 _FOUND_SHARE = 0.8
 _LEAST_TRIALS = 5
@@ -50,16 +51,15 @@ class _Scores:
 
     def merit(self) -> float:
         """How well tumours rank above tumour-free scans and, counting less, small foci above false areas."""
-        foci = [score for diameter_mm, score in self.foci if diameter_mm >= _SMALLEST_WEIGHED_MM]
-        of_tumours = _area_under_roc(self.tumours, self.tumour_free or self.false_areas)
-        return of_tumours + _WEIGHT_OF_FOCI * _area_under_roc(foci, self.false_areas)
-
-
-def _area_under_roc(malignant: list[float], benign: list[float]) -> float:
-    if not malignant or not benign:
-        return 0.5
-    is_malignant = [True] * len(malignant) + [False] * len(benign)
-    return float(roc_auc_score(is_malignant, malignant + benign))
+        benign = self.tumour_free or self.false_areas
+        merit = 0.0
+        if benign:
+            is_tumour = [True] * len(self.tumours) + [False] * len(benign)
+            merit += float(roc_auc_score(is_tumour, self.tumours + benign))
+        foci = np.array([score for diameter_mm, score in self.foci if diameter_mm >= _SMALLEST_WEIGHED_MM])
+        if len(foci):
+            merit += _WEIGHT_OF_FOCI * float(np.mean(foci > false_area_limit(np.array(self.false_areas))))
+        return merit
 
 
 class _HeldOutMap:
@@ -114,7 +114,9 @@ def fit_limits(model: Assessor, held_out: Sequence[tuple[WholeScan, int | None]]
     if not scores[_SCORINGS[0]].tumours:
         return None
 
-    scoring = max(_SCORINGS, key=lambda scoring: scores[scoring].merit())
+    merits = {scoring: own.merit() for scoring, own in scores.items()}
+    good_enough = max(merits.values()) - _AS_GOOD_WITHIN
+    scoring = next(scoring for scoring in _SCORINGS if merits[scoring] >= good_enough)
     return _limits_of(scoring, scores[scoring])
 
 

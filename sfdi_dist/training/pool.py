@@ -17,6 +17,8 @@ from sfdi_dist.training.groups import Group
 
 _NORMALISED_ON = 64  # row groups
 _NEAR_CENTRE = slice(12, 19, 2)  # the pixels of a patch that are surely of its labelled tissue
+_DARKEST_SHARE = 0.01  # of the labelled pixels
+_DARKEST_MARGIN = 0.5
 _LEAST_SPREAD = 0.02  # of log R, so that a channel that hardly varies is not amplified into noise
 _REUSE = 8  # times that a streamed patch is drawn, on average, before it makes room
 
@@ -60,10 +62,12 @@ def measure_normalisation(groups: Sequence[Group], instrument: Instrument) -> No
 
     logs = np.log(np.maximum(pixels, 0) + LOG_OFFSET)
     brightness = pixels[:, instrument.lowest_channels].max(axis=1)
+    # Labelled tissue is no backdrop, however dark it is.
+    under_darkest_tissue = _DARKEST_MARGIN * np.quantile(brightness, _DARKEST_SHARE)
     return Normalisation(
         mean=logs.mean(axis=0).tolist(),
         spread=np.maximum(logs.std(axis=0), _LEAST_SPREAD).tolist(),
-        darkest=backdrop_level(np.median(brightness)),
+        darkest=min(backdrop_level(np.median(brightness)), under_darkest_tissue),
     )
 
 

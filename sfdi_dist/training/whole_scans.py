@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from sfdi_dist.acquisition.height import Surface
 from sfdi_dist.acquisition.scan import Scan
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.storage import files
@@ -31,6 +32,8 @@ def write_whole_scan(path: str, scan: Scan, specimen: np.ndarray) -> str:
         "labels": np.zeros(specimen.shape, np.uint8) if scan.labels is None else scan.labels,
         "specimen": specimen,
     }
+    if scan.surface.height_mm is not None:
+        arrays["height_mm"] = scan.surface.height_mm
     files.write_arrays(path, arrays)
     digest = hashlib.sha256()
     for array in arrays.values():
@@ -66,6 +69,7 @@ class WholeScan(NamedTuple):
             lowest_frequency=int(arrays["lowest_frequency"]),
             labels=labels,
             tissue=arrays["specimen"],
+            surface=Surface(height_mm=arrays.get("height_mm")),
         )
 
 

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -117,3 +118,13 @@ def test_every_number_in_the_reason_is_in_the_result(probability, radius, offset
     known += [value or 0 for region in margins.regions for value in (region.area_mm2, region.distance_mm)]
     for number in re.findall(r"\d+(?:\.\d+)?", margins.reason):
         assert np.isclose(float(number), known, rtol=0.006).any(), margins.reason
+
+
+def test_a_region_is_outlined_at_half_its_peak_and_a_wide_fringe_stays_doubtful():
+    rule = replace(SCORED, threshold=0.1, power=1, clear_below=0.5, trims_regions=True)
+    tumour = disc(100, 130, 25)
+    risk = np.maximum(0.9 * tumour, 0.3 * disc(100, 170, 25))
+    margins = measure_margins(risk, NONE, SPECIMEN, rule, pixel_size_mm=0.1, view="slice")
+    assert np.array_equal(margins.malignant, tumour)
+    assert margins.closest_margin_mm == pytest.approx(4.5, abs=0.1)
+    assert margins.status == "indeterminate"

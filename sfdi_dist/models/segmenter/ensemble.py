@@ -15,13 +15,13 @@ from sfdi_dist.models.segmenter.cells import Cells, cells_of
 from sfdi_dist.models.segmenter.member import Member
 from sfdi_dist.models.segmenter.networks import TextureNetwork
 from sfdi_dist.models.segmenter.novelty import LEAST_CELLS, ClassGaussians
-from sfdi_dist.models.segmenter.pooling import Neighbourhoods
+from sfdi_dist.models.segmenter.pooling import EVIDENCE_STEPS, Neighbourhoods
 from sfdi_dist.models.segmenter.projections import CELL, Projections
+from sfdi_dist.models.segmenter.spectrum import Discriminant
 from sfdi_dist.models.upsampling import upsample
 from sfdi_dist.settings import Segmenter
 
 Arrays = Mapping[str, np.ndarray]
-EVIDENCE_STEPS = 8, 4, 2, 1  # cells: evidence is pooled up to 7.5 mm away, at 8 pixels to the mm
 
 
 def stored_under(prefix: str, parts: Any) -> dict[str, np.ndarray]:
@@ -59,7 +59,8 @@ class Ensemble:
         self._gaussians = []
         for fold in range(FOLDS):
             network = set_weights(TextureNetwork(sizes, classes), f"network{fold}", arrays)
-            self._members.append(Member(network, read_from(f"discriminant{fold}", arrays)))
+            discriminant = Discriminant(**read_from(f"discriminant{fold}", arrays))
+            self._members.append(Member(network, discriminant))
             self._gaussians.append(ClassGaussians(**read_from(f"gaussians{fold}", arrays)))
 
     def evidence(self, image: np.ndarray, tile: int, fold: int | None) -> PooledEvidence:

@@ -1,6 +1,5 @@
 """One member of the segmenter, and what it reads from an image's cells."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +11,9 @@ from sfdi_dist.models.segmenter.cells import MARGIN, Cells
 from sfdi_dist.models.segmenter.networks import TextureNetwork, log_features
 from sfdi_dist.models.segmenter.pooling import Neighbourhoods
 from sfdi_dist.models.segmenter.projections import CELL
+from sfdi_dist.models.segmenter.spectrum import Discriminant
 
-_FEATURE_STEPS = 1, 2, 4  # cells: features are pooled up to 3.5 mm away, at 8 pixels to the mm
+_FEATURE_STEPS = 1, 2  # cells: features are pooled up to 1.5 mm away, at 8 pixels to the mm
 _LEAST_WEIGHT = 1e-6
 
 
@@ -27,9 +27,9 @@ class Reading:
 
 
 class Member:
-    """A trained texture network, and a discriminant of spectra with `weights` and `offsets`."""
+    """A trained texture network, and a discriminant of spectra."""
 
-    def __init__(self, network: TextureNetwork, discriminant: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, network: TextureNetwork, discriminant: Discriminant) -> None:
         self._discriminant = discriminant
         self._features = network.features
         self._trunk = compiled(network.trunk, (1, None, None, 1))
@@ -51,7 +51,10 @@ class Member:
         pooled /= neighbourhoods.pooled(interior, _FEATURE_STEPS) + _LEAST_WEIGHT
         pooled_cells = neighbourhoods.cells_pooled(_FEATURE_STEPS)
         texture = self._classify(pooled.reshape(-1, self._features), pooled_cells.ravel())
-        spectrum = cells.spectra @ self._discriminant["weights"] + self._discriminant["offsets"]
+        has_tissue = neighbourhoods.segment_cells > 0
+        segment_spectra = neighbourhoods.mean_of_segments(cells.spectra)[has_tissue]
+        segment_cells = neighbourhoods.segment_cells[has_tissue]
+        spectrum = self._discriminant.log_likelihoods(cells.spectra, segment_spectra, segment_cells)
         return Reading(texture.reshape(spectrum.shape), spectrum, descriptors)
 
     def _cell_features(self, cells: Cells, tile: int) -> np.ndarray:

@@ -10,6 +10,8 @@ from sfdi_dist.models.segmenter.cells import Cells
 from sfdi_dist.models.segmenter.projections import Projections
 from sfdi_dist.models.segmenter.segments import averaging_matrix, edge_strength, merge_cells
 
+EVIDENCE_STEPS = 8, 4, 2, 1  # cells: evidence is pooled up to 7.5 mm away, at 8 pixels to the mm
+
 _NEIGHBOURS = 9
 _NEARNESS = 0.7  # a neighbour's weight for each axis along which it is a step away
 _UNLIKE = 8  # squared distance between two segments' guides at which a neighbour counts an eighth

@@ -22,8 +22,8 @@ _DRIFT_LAG = 12  # pixels: the distance over which one tissue's spectrum may cha
 _ROUGHNESS = np.outer([1, -2, 1], [1, -2, 1]) / 6
 _GUIDE_CHANNELS = 5
 _TEXTURE_TOLERANCE = 30  # the variance of texture that the guide ignores, in units of its usual one
-_DISTURBANCE_TOLERANCE = 0.05  # the share of a disturbance's variance by which it changes over _DRIFT_LAG
-_SMEAR_SHARE = 0.003  # the share of it that passes for texture
+_DISTURBANCE_TOLERANCE = 0.02  # the share of a disturbance's variance by which it changes over _DRIFT_LAG
+_SMEAR_SHARE = 0.002  # the share of it that passes for texture
 _RIDGE = 1e-3  # of the mean variance
 _LEAST_VARIANCE = 1e-8
 

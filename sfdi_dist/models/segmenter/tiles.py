@@ -27,14 +27,14 @@ _JITTER = 8  # pixels by which a tile's centre may lie off its source's
 _DEEP_ENOUGH = 12  # pixels inside a label, from where a place is as likely as any to be a source's centre
 
 _WARPED_SHARE = 0.6  # not all, as interpolation softens the finest detail
-_ZOOM_SPREAD = 0.17  # of the log of the magnification
+_ZOOM_SPREAD = 0.2  # of the log of the magnification
 _CONTRAST_SPREAD = 0.25  # of the log of a factor on the texture
 _ISLAND_SHARE = 0.5
 _ISLAND_RADII = 8, 20  # pixels
 _ISLAND_OFFSET = 4  # pixels: the spread of an island's centre about the tile's
 _ISLAND_BLURS = 0.5, 3  # pixels over which its edge fades
-_SHADED_SHARE = 0.5
-_SHADING_WAVES = 6  # cosines along each axis
+_SHADED_SHARE = 0.3
+_SHADING_WAVES = 3  # cosines along each axis
 _SHADING_STRENGTH = 60
 
 
@@ -184,7 +184,7 @@ class TileBatches:
         return textures, masks
 
     def _shades(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Smooth changes of level (tile, y, x), as blood and a curved surface make, in some of the tiles."""
+        """Smooth changes of level (tile, y, x), as a curved surface makes, in some of the tiles."""
         strength = rng.random((count, 1), f32) * (rng.random((count, 1)) < _SHADED_SHARE)
         amounts = strength * rng.standard_normal((count, len(self._shading)), f32)
         return (amounts @ self._shading).reshape(count, _TILE, _TILE)

@@ -14,7 +14,7 @@ from sfdi_dist.models.segmenter.ensemble import Ensemble, stored_under
 from sfdi_dist.models.segmenter.networks import TextureNetwork, log_features
 from sfdi_dist.models.segmenter.novelty import LEAST_CELLS, ClassGaussians
 from sfdi_dist.models.segmenter.projections import CELL, Projections, fit_projections, sample_tissue
-from sfdi_dist.models.segmenter.spectrum import fit_discriminant
+from sfdi_dist.models.segmenter.spectrum import Discriminant
 from sfdi_dist.models.segmenter.tiles import SOURCE, TILES_PER_EXAMPLE, Sources, TileBatches, cut_sources
 from sfdi_dist.models.session import Arrays, LossTerms, OptimizerStep, Session
 
@@ -28,7 +28,7 @@ _CELLS_PER_SCAN = 2000  # from which the trust is fitted
 _TRUST_BOUNDS = 0, 2
 _OVERCONFIDENCE = 0.003  # a penalty, lest a few patients without a mistake make the model certain
 _SPECTRUM_COST = 0.05  # it must earn its trust, as blood and shape disturb it more than they do texture
-_FAMILIAR_SCANS = 0.95
+_FAMILIAR_SCANS = 0.9
 _NOVELTY_ALLOWANCE = 2  # over the number of held-out scans: new patients can be more novel than the few seen
 
 
@@ -48,9 +48,8 @@ def train_segmenter(session: Session) -> None:
     arrays = stored_under("projections", projections)
     for fold in range(FOLDS):
         seen = [own for own, own_fold in zip(samples, folds, strict=True) if own_fold != fold]
-        weights, offsets = fit_discriminant(seen, classes, projections.mean, session.instrument, rng)
-        arrays[f"discriminant{fold}.weights"] = weights
-        arrays[f"discriminant{fold}.offsets"] = offsets
+        discriminant = Discriminant.fit(seen, classes, projections.mean, session.instrument, rng)
+        arrays |= stored_under(f"discriminant{fold}", discriminant)
 
     labelled_classes = sum(len(np.unique(own.labels)) for own in samples)
     pieces = int(np.clip(session.pool_bytes / 2 / _BYTES_PER_PIECE / labelled_classes, 1, _MOST_PIECES))
