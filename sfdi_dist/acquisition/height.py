@@ -51,12 +51,14 @@ def follow_surface(measurement: Measurement, setup: Setup, sample: Sample, light
 def _follow_given(
     measurement: Measurement, source: str, calibration: "HeightCalibration | None", setup: Setup, light_model: str
 ) -> Surface:
+    """Correct a measurement in place, for the heights in mm that the image file `source` holds."""
     from sfdi_dist.acquisition.height_correction import correct_for_shape, doubts_about_range
 
     height_mm = read_image(source, measurement.cube.shape[-2:]).astype(np.float32)
     lit = _brightness(measurement, setup) > _LIT_FROM
     slopes = slopes_of(height_mm, setup.instrument().pixel_size_mm)
-    _leave_out_steep(measurement, correct_for_shape(measurement, height_mm, slopes, calibration, setup, light_model))
+    too_steep = correct_for_shape(measurement, height_mm, slopes, calibration, setup, light_model)
+    _leave_out_steep(measurement, too_steep)
     if calibration is None:
         note = "Reflectance was corrected for the tilt of the given surface, but not for distance or defocus."
         return Surface(height_mm, note=note)

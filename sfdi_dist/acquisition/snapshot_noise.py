@@ -32,7 +32,7 @@ class SnapshotNoise:
         curves = {}
         for wavelength, by_frequency in enumerate(frames):
             if by_frequency:
-                counts, contrast = by_frequency[max(by_frequency, key=frequencies_per_mm.__getitem__)]
+                counts, contrast = by_frequency[_finest(by_frequency, frequencies_per_mm)]
                 pattern, _ = _pattern_and_depth(contrast, rows, columns)
                 usable_counts = np.where(quality[wavelength, rows, columns] == 0, counts[rows, columns], np.nan)
                 curves[wavelength] = curve_of_snapshot(usable_counts, pattern)
@@ -45,7 +45,11 @@ class SnapshotNoise:
         return max((carrier.pixels_in_fit for carrier in carriers), default=1)
 
     def relative_variance(self, wavelength: int, window: Window) -> np.ndarray:
-        """Of the level at fx = 0, and of the level times the depth above it, as float32 (frequency, y, x)."""
+        """The variance of each frequency's amplitude over its square, as float32 (frequency, y, x).
+
+        At fx = 0 the amplitude is the frame's mean level. Above it, it is that level times the stripes' depth, so the
+        two relative variances add.
+        """
         rows = np.arange(self.shape[0])[window[0], None]
         columns = np.arange(self.shape[1])[window[1]]
         variance = np.full((len(self.frequencies_per_mm), rows.size, columns.size), np.nan, np.float32)
@@ -53,8 +57,8 @@ class SnapshotNoise:
         if not by_frequency:
             return variance
 
-        finest = max(by_frequency, key=self.frequencies_per_mm.__getitem__)
-        variance[np.equal(self.frequencies_per_mm, 0)] = 0
+        finest = _finest(by_frequency, self.frequencies_per_mm)
+        variance[np.equal(self.frequencies_per_mm, 0)] = 0  # no stripes, so only the level's, which is added last
         for frequency, (counts, contrast) in by_frequency.items():
             pattern, depth = _pattern_and_depth(contrast, rows, columns)
             with np.errstate(divide="ignore", invalid="ignore"):
@@ -65,6 +69,11 @@ class SnapshotNoise:
             if frequency == finest:
                 of_level = of_one_pixel / contrast.carrier.pixels_in_level
         return variance + of_level
+
+
+def _finest(by_frequency: Mapping[int, FittedFrame], frequencies_per_mm: tuple[float, ...]) -> int:
+    """The position of the highest frequency that has a frame."""
+    return max(by_frequency, key=lambda position: frequencies_per_mm[position])
 
 
 def _pattern_and_depth(contrast: Contrast, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

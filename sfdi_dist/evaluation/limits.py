@@ -4,11 +4,11 @@ import numpy as np
 
 _TUMOURS_CALLED_CLEAR = 0.1  # at the most
 _FALSE_AREAS_IGNORED = 0.9  # of the scans
-_FALSE_AREAS_NOT_POSITIVE = 0.95
-# The doubt of having few scans moves each limit away from the other, by 1 + this / (the number of scans).
+_FALSE_AREAS_NOT_POSITIVE = 0.95  # of the scans
+# Few scans widen the gap between the limits: each moves outwards by a factor of 1 + this / (the number of scans).
 _TUMOUR_DOUBT = 2
 _FALSE_AREA_DOUBT = 8
-_PART_OF_A_TUMOUR = 0.25
+_PART_OF_A_TUMOUR = 0.25  # the share of a small tumour's score that a malignant region needs at least
 _LEAST_SCORE = 0.05  # mm². A limit is never set lower just because the held-out scans had no false area
 
 
@@ -37,11 +37,12 @@ def clear_limit(tumours: np.ndarray, false_areas: np.ndarray) -> float:
     false_areas
         For each scan, the highest score of an area that is no tumour, or 0.
     """
-    seen = np.sort(tumours[tumours > 0])  # no limit would catch a tumour that made no area at all
+    found = tumours[tumours > 0]  # no limit would catch a tumour that made no area at all
     under_tumours = 0.0
-    if len(seen):
+    if len(found):
         lowest_tenth = _quantile(tumours, _TUMOURS_CALLED_CLEAR)
-        under_tumours = max(lowest_tenth, seen[0]) / (1 + _TUMOUR_DOUBT / len(seen))
+        doubt = 1 + _TUMOUR_DOUBT / len(found)
+        under_tumours = max(lowest_tenth, found.min()) / doubt
     return float(min(under_tumours, false_area_limit(false_areas)))
 
 
@@ -55,7 +56,8 @@ def positive_limit(tumours: np.ndarray, false_areas: np.ndarray) -> float:
     if len(false_areas) == 0:
         return max(small_tumour, _LEAST_SCORE)
     over_false_areas = max(_quantile(false_areas, _FALSE_AREAS_NOT_POSITIVE), _LEAST_SCORE)
-    return max(over_false_areas * (1 + _FALSE_AREA_DOUBT / len(false_areas)), _PART_OF_A_TUMOUR * small_tumour)
+    doubt = 1 + _FALSE_AREA_DOUBT / len(false_areas)
+    return max(over_false_areas * doubt, _PART_OF_A_TUMOUR * small_tumour)
 
 
 def tumours_called_clear(tumours: np.ndarray, false_areas: np.ndarray) -> int:

@@ -115,7 +115,9 @@ def find_regions(
         cores = [area]
         if rule.trims_regions:
             core, fringe = _core_and_fringe(area, risk)
-            cores = surface.connected_areas(core, rule.smallest_region_mm2) or cores
+            large_cores = surface.connected_areas(core, rule.smallest_region_mm2)
+            if large_cores:
+                cores = large_cores
             unsure += [_measured(part, own_score, outline, surface) for part, own_score in scored(fringe)]
         for part in cores:
             regions.append(_measured(part, score, outline, surface))
@@ -140,7 +142,11 @@ def find_regions(
 
 
 def _core_and_fringe(area: Area, risk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the whole frame: where an area has half its highest probability or more, and its further parts."""
+    """Two parts of an area, as masks (y, x) of the whole frame.
+
+    The core has half the area's highest probability or more. The fringe lies over _EDGE_WIDTH from the core. What lies
+    between them is in neither.
+    """
     inside = risk[area.box] * area.mask
     is_core = inside >= inside.max() / 2
     near_core = ndimage.maximum_filter(is_core, 2 * _EDGE_WIDTH + 1)

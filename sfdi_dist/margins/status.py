@@ -10,6 +10,9 @@ from sfdi_dist.margins.rule import MarginRule
 
 Status = Literal["positive", "close", "indeterminate", "clear"]
 
+_FEWEST_DIGITS = 3
+_MOST_DIGITS = 8
+
 
 @dataclass(frozen=True)
 class Margins(Findings):
@@ -86,7 +89,7 @@ def _why_clear(findings: Findings, rule: MarginRule) -> str:
 
 def _figure(value: float, beside: float | None = None) -> str:
     """Three significant digits, or as many more as tell it from a limit that it stands `beside`."""
-    for digits in range(3, 9):
+    for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1):
         rounded = float(f"{value:.{digits}g}")
         if beside is None or rounded != float(f"{beside:.{digits}g}"):
             break

@@ -46,7 +46,10 @@ class _Format1Card(BaseModel):
 
 
 def _from_format_1(content: Document) -> Document:
-    """The patients' names become salted digests, the weights that maps need are listed, and there is no segmenter."""
+    """Bring a card of format 1 to the next format.
+
+    The patients' names become salted digests, the weights that maps need are listed, and there is no segmenter.
+    """
     card = _Format1Card.model_validate(content)
     split = DigestedSplit.of(card.split, salt=files.fingerprint(card.normalisation.mean))
     mapping_keys = ["autoencoder", "familiarity"]

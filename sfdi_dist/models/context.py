@@ -139,7 +139,8 @@ def _average_rows(start: int, stop: int, values: np.ndarray, spectra: np.ndarray
 def mean_over_alike(values: np.ndarray, spectra: np.ndarray, stride: int) -> np.ndarray:
     """Average a grid of values over nearby points whose spectra are alike.
 
-    Both grids are contiguous float32, and their points lie `stride` pixels apart.
+    `values` is (layer, row, column) and `spectra` is (channel, row, column). Both are contiguous float32, and their
+    points lie `stride` pixels apart.
     """
     if stride < 1 or values.ndim != 3 or values.shape[1:] != spectra.shape[1:] or len(spectra) == 0:
         raise SfdiError(f"Values {values.shape} and spectra {spectra.shape} are not on one grid of stride {stride}.")

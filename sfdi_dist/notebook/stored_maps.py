@@ -70,11 +70,13 @@ def open_maps(folder: str | Path) -> xr.Dataset:
 
 
 def _add_verdict(dataset: xr.Dataset, margins: dict[str, Any]) -> None:
+    """Put the status and the classes' names from margins.json into the dataset."""
     for key in ("sample", "status", "reason"):
         if margins.get(key):
             dataset.attrs[key] = margins[key]
     if "class" in dataset.coords:
-        # A channel's name may carry a remark, such as "(never trained)". In 0.1.0 only the channels name the classes.
+        # The names in margins.json come first, as a TIFF channel's may carry a remark, such as "(never trained)".
+        # Release 0.1.0 wrote none there.
         classes = margins.get("classes") or dataset["class"].values.tolist()
         dataset.coords["class"] = ("class", classes, dataset["class"].attrs)
     else:

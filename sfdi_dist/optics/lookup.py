@@ -202,9 +202,10 @@ class LookupSolver:
 
     def __init__(self, problem: Problem, prepared: Mapping[str, np.ndarray]) -> None:
         self._problem = problem
+        log_limits = problem.limits()[[LOG_RATIO, LOG_MUSP]]  # (unknown, lowest and highest)
         self._table = _Table(
             terms=prepared["terms"],
-            limits=np.exp(problem.limits()[[LOG_RATIO, LOG_MUSP]]),
+            limits=np.exp(log_limits),
             low_frequency=int(np.argmin(problem.fx)),
             high_frequency=int(np.argmax(problem.fx)),
         )

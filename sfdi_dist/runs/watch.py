@@ -152,7 +152,8 @@ class Watch:
             if quiet_s >= QUIET_S:
                 return name
             if quiet_s >= QUIET_IF_WHOLE_S and waiting.may_be_whole:
-                if looks_whole(self._study.of([]), self._study.samples[name]):
+                setup = self._study.of([])  # the study without any of its samples
+                if looks_whole(setup, self._study.samples[name]):
                     return name
                 waiting.may_be_whole = False
         return None

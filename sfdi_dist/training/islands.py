@@ -25,7 +25,8 @@ class Island:
 def _depth(mask: np.ndarray) -> np.ndarray:
     """How many pixels each point of a coarse grid lies inside a mask (y, x). The frame's edge counts as outside."""
     coarse = np.pad(mask[::_COARSENESS, ::_COARSENESS], 1)
-    return _COARSENESS * (ndimage.distance_transform_edt(coarse)[1:-1, 1:-1] - 1)
+    steps_to_outside = ndimage.distance_transform_edt(coarse)[1:-1, 1:-1]
+    return _COARSENESS * (steps_to_outside - 1)  # 0 on the mask's rim
 
 
 def with_islands(
@@ -49,7 +50,8 @@ def with_islands(
     """
     assert scan.tissue is not None
     labels = usable_labels(scan)
-    is_tumour = np.concatenate([[False], malignant])[labels]
+    is_malignant_label = np.concatenate([[False], malignant])  # label 0 is unlabelled
+    is_tumour = is_malignant_label[labels]
     numbers = [number for number in np.unique(labels).tolist() if number > 0 and from_classes[number - 1]]
     source_depths = {number: _depth(labels == number) for number in numbers}
     room = _depth(scan.tissue & ~is_tumour)
@@ -77,7 +79,8 @@ def with_islands(
         covered = cube[..., *_box(target, opacity)]
         covered[:] = np.where(opacity > 0, covered + opacity * (taken - covered), covered)
         new_labels[_box(target, opacity)][opacity > 0.5] = number
-        room = np.minimum(room, np.hypot(grid_rows - target[0], grid_columns - target[1]) - radius)
+        distance_to_disc = np.hypot(grid_rows - target[0], grid_columns - target[1]) - radius
+        room = np.minimum(room, distance_to_disc)
         islands.append(Island(diameter_mm, (int(target[0]), int(target[1]))))
     return replace(scan, cube=cube, labels=new_labels), islands
 

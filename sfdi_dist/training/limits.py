@@ -28,16 +28,16 @@ class Scoring(NamedTuple):
 
 # From trusting confidence, which finds small foci, to trusting size, which suits a map that is seldom sure.
 _SCORINGS = Scoring(0.3, 4), Scoring(0.2, 2), Scoring(0.1, 1)
-_AS_GOOD_WITHIN = 0.01
-_WEIGHT_OF_FOCI = 0.1
-_SMALLEST_WEIGHED_MM = 3
+_AS_GOOD_WITHIN = 0.01  # of the best merit; the first scoring that comes so near is chosen
+_WEIGHT_OF_FOCI = 0.1  # in the merit, beside an AUC
+_SMALLEST_WEIGHED_MM = 3  # the diameter from which a focus counts in the merit
 
 _MOST_SCANS = 240
 _BENIGN_ISLANDS = 8
 _ISLAND_DIAMETERS_MM = 2, 8
 _FOCUS_DIAMETERS_MM = 8, 6, 4, 3, 2  # the largest first, while there is most room
-_FOUND_SHARE = 0.8
-_LEAST_TRIALS = 5
+_FOUND_SHARE = 0.8  # of the foci of one size, for that size to count as found
+_LEAST_TRIALS = 5  # foci of one size, for that size to be judged at all
 
 
 @dataclass
@@ -72,7 +72,8 @@ class _HeldOutMap:
         self._risk = evidence.risk(model.card.malignant)
         self._called = evidence.tissue & ~evidence.uncalled()
         self._pixel_area_mm2 = instrument.pixel_size_mm**2
-        self.is_tumour = np.concatenate([[False], model.card.malignant])[scan.labels]
+        is_malignant_label = np.concatenate([[False], model.card.malignant])  # label 0 is unlabelled
+        self.is_tumour = is_malignant_label[scan.labels]
         self.is_benign = (scan.labels > 0) & ~self.is_tumour
 
     def scored_areas(self, scoring: Scoring) -> list[tuple[Area, float]]:
@@ -128,14 +129,20 @@ def _add_scan(
     malignant = model.card.malignant
     pixel_size_mm = model.card.provenance.instrument.pixel_size_mm
     plain = _HeldOutMap(model, scan, fold)
-    tumour = has_tumour(stored, bool((plain.is_tumour | plain.is_benign).any()), bool(plain.is_tumour.any()))
+    has_tumour_label = bool(plain.is_tumour.any())
+    has_benign_label = bool(plain.is_benign.any())
+    tumour = has_tumour(stored, has_tumour_label or has_benign_label, has_tumour_label)
     if tumour is None:
         return
     for scoring, own in scores.items():
         highest = max((score for _, score in plain.scored_areas(scoring)), default=0.0)
-        (own.tumours if tumour else own.tumour_free).append(highest)
+        if tumour:
+            own.tumours.append(highest)
+        else:
+            own.tumour_free.append(highest)
 
-    if not tumour or (plain.is_benign.any() and plain.is_tumour.any()):
+    can_tell_false_areas = not tumour or (has_benign_label and has_tumour_label)
+    if can_tell_false_areas:
         diameters_mm = rng.uniform(*_ISLAND_DIAMETERS_MM, _BENIGN_ISLANDS).tolist()
         pasted, _ = with_islands(scan, diameters_mm, ~malignant, malignant, pixel_size_mm, rng)
         among_islands = _HeldOutMap(model, pasted, fold)
@@ -194,7 +201,10 @@ def _limits_of(scoring: Scoring, scores: _Scores) -> VerdictLimits:
 
 
 def _smallest_focus_mm(foci: Sequence[FocusTrials]) -> float | None:
-    """The smallest size that was found often enough, as were all the larger ones that were tried often enough."""
+    """The diameter down to which every size was found often enough, from `foci` in rising order of size.
+
+    Sizes with too few trials are passed over.
+    """
     smallest = None
     for trials in reversed(foci):
         if trials.tried < _LEAST_TRIALS:

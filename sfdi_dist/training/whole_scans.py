@@ -62,7 +62,8 @@ class WholeScan(NamedTuple):
             raise SfdiError(f"{self.path} is from a newer release. Upgrade sfdi-dist to open it.")
         labels = arrays["labels"]
         if self.new_labels:
-            labels = np.array([0, *np.add(self.new_labels, 1)], np.uint8)[labels]
+            new_numbers = [position + 1 for position in self.new_labels]
+            labels = np.array([0, *new_numbers], np.uint8)[labels]  # 0 stays unlabelled
         return Scan(
             cube=arrays["cube"].astype(np.float32),
             quality=arrays["quality"],

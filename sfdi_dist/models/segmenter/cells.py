@@ -16,6 +16,7 @@ from sfdi_dist.models.upsampling import grid_length, upsample
 MARGIN = 4  # pixels that the texture network sees beyond a cell, on each side
 _BEFORE = CELL // 2  # pixels of the first cell that lie before the image
 _CELL_ROWS_AT_ONCE = 4  # so that the pixels stay in the processor's cache
+_CELL_ROWS_PER_THREAD = 32  # at least
 _FILL_SPREAD = 1.5  # cells
 _NO_WEIGHT = 1e-6
 
@@ -73,8 +74,9 @@ def cells_of(image: np.ndarray, standardiser: Standardiser, projections: Project
     pixel_columns = _mirrored(width, columns)
 
     texture = np.empty((pixel_rows.size, pixel_columns.size), f32)
+    weighted_channels = np.flatnonzero(projections.opacity)
     with np.errstate(invalid="ignore"):
-        opacity = sum(projections.opacity[own] * image[own] for own in np.flatnonzero(projections.opacity))
+        opacity = sum(projections.opacity[channel] * image[channel] for channel in weighted_channels)
     is_opaque = (opacity > 0)[pixel_rows][:, pixel_columns]
     is_foreign = np.empty(texture.shape, bool)
     shows_tissue = np.empty(texture.shape, bool)
@@ -91,15 +93,15 @@ def cells_of(image: np.ndarray, standardiser: Standardiser, projections: Project
             masks = is_opaque[band], is_foreign[band], shows_tissue[band]
             _reduce(logs, whitened, *masks, sums[first:last], counts[first:last])
 
-    in_parallel(reduce_rows, rows, grain=32)
+    in_parallel(reduce_rows, rows, grain=_CELL_ROWS_PER_THREAD)
     # Filled in smoothly, the edge of the specimen or of a glint looks like no texture.
     level = _filled_in(sums @ projections.texture, counts)
-    first = _BEFORE
-    of_image = np.s_[first : first + height, first : first + width]
-    filled = np.where(shows_tissue[of_image], texture[of_image], upsample(level[None], CELL, (height, width))[0])
-    after_rows = pixel_rows.size - height - first
-    after_columns = pixel_columns.size - width - first
-    padding = [(first + MARGIN, after_rows + MARGIN), (first + MARGIN, after_columns + MARGIN)]
+    level_of_pixels = upsample(level[None], CELL, (height, width))[0]
+    of_image = np.s_[_BEFORE : _BEFORE + height, _BEFORE : _BEFORE + width]
+    filled = np.where(shows_tissue[of_image], texture[of_image], level_of_pixels)
+    after_rows = pixel_rows.size - height - _BEFORE
+    after_columns = pixel_columns.size - width - _BEFORE
+    padding = [(_BEFORE + MARGIN, after_rows + MARGIN), (_BEFORE + MARGIN, after_columns + MARGIN)]
     return Cells(
         texture=np.pad(filled, padding, "reflect"),
         foreign=is_foreign[of_image],
@@ -110,7 +112,10 @@ def cells_of(image: np.ndarray, standardiser: Standardiser, projections: Project
 
 def _mirrored(length: int, cells: int) -> np.ndarray:
     """Along an image's axis of this length, the pixels that fill so many cells."""
-    return np.pad(np.arange(length), (_BEFORE, cells * CELL - length - _BEFORE + CELL), "reflect")[: cells * CELL]
+    pixels = cells * CELL
+    after = pixels - length - _BEFORE
+    padded = np.pad(np.arange(length), (_BEFORE, after + CELL), "reflect")
+    return padded[:pixels]
 
 
 def _filled_in(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -25,7 +25,8 @@ def disturbed(log_reflectance: np.ndarray, instrument: Instrument, rng: np.rando
     The same quantity and shape.
     """
     count = len(log_reflectance)
-    wavelengths_nm = np.clip(instrument.wavelengths_nm, HAEMOGLOBIN[0, 0], HAEMOGLOBIN[-1, 0])
+    tabulated_nm = HAEMOGLOBIN[:, 0]
+    wavelengths_nm = np.clip(instrument.wavelengths_nm, tabulated_nm[0], tabulated_nm[-1])
     oxy, deoxy = _WHOLE_BLOOD_UM * haemoglobin_absorption(wavelengths_nm.tolist()).T
     saturation = rng.random((count, 1))
     blood_mua = saturation * oxy + (1 - saturation) * deoxy
@@ -36,6 +37,7 @@ def disturbed(log_reflectance: np.ndarray, instrument: Instrument, rng: np.rando
     defocus = np.abs(rng.normal(0, _DEFOCUS_SPREAD, (count, 1))) * np.array(instrument.frequencies_per_mm)
     by_frequency = shading + defocus
 
+    # The channels run through each wavelength's frequencies in turn.
     attenuation = (by_wavelength[:, :, None] + by_frequency[:, None, :]).reshape(count, -1)
     reflectance = np.maximum(np.exp(log_reflectance) - LOG_OFFSET, 0)
     return np.log(reflectance * np.exp(-attenuation) + LOG_OFFSET)

@@ -71,10 +71,11 @@ class Ensemble:
         folds = range(FOLDS) if fold is None else [fold]
         by_member = []
         novelty_by_member = []
-        for own in folds:
-            reading = self._members[own].read(cells, neighbourhoods, tile)
+        for member in folds:
+            reading = self._members[member].read(cells, neighbourhoods, tile)
             by_member.append(np.concatenate([reading.texture, reading.spectrum], axis=-1))
-            novelty_by_member.append(self._gaussians[own].novelty_score(reading.descriptors[is_large]))
+            novelty_by_member.append(self._gaussians[member].novelty_score(reading.descriptors[is_large]))
+        # Texture and spectrum lie side by side on the last axis, so that one pooling does for both.
         pooled = neighbourhoods.pooled(np.mean(by_member, axis=0), EVIDENCE_STEPS)
         texture, spectrum = np.split(pooled, 2, axis=-1)
         novelty = np.full(len(is_large), -np.inf, f32)
@@ -91,7 +92,8 @@ class Ensemble:
         shape = image.shape[1:]
         probabilities = upsample(special.softmax(logits, axis=0), CELL, shape)
 
-        is_novel = (evidence.novelty > self._arrays["novelty_limit"])[evidence.neighbourhoods.segments]
+        is_novel_segment = evidence.novelty > self._arrays["novelty_limit"]
+        is_novel = is_novel_segment[evidence.neighbourhoods.segments]  # (row, column)
         unfamiliar = evidence.cells.foreign
         if is_novel.any():
             unfamiliar = unfamiliar | (upsample(is_novel[None], CELL, shape)[0] > 0.5)

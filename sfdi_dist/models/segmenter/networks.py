@@ -10,8 +10,8 @@ from sfdi_dist.models.segmenter.projections import CELL
 from sfdi_dist.settings import Segmenter
 
 _COARSE_MAPS = 8
-_FEATURE_FLOOR = 0.05
-_USUAL_CELLS = 16
+_FEATURE_FLOOR = 0.05  # keeps the log of a feature finite
+_USUAL_CELLS = 16  # the size of area that the head is given as 0
 _MOST_CELLS = 100  # training pools no more
 
 

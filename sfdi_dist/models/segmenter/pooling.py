@@ -56,7 +56,9 @@ def _average(start: int, stop: int, values: np.ndarray, shares: np.ndarray, step
             for neighbour in range(_NEIGHBOURS):
                 share = shares[y, x, neighbour]
                 if share > 0:  # it is zero outside the grid
-                    other = values[y + (neighbour // 3 - 1) * step, x + (neighbour % 3 - 1) * step]
+                    down = neighbour // 3 - 1
+                    across = neighbour % 3 - 1
+                    other = values[y + down * step, x + across * step]
                     for layer in range(layers):
                         mean[layer] += share * other[layer]
 

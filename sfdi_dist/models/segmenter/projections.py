@@ -19,7 +19,7 @@ CELL = 4  # pixels along a cell's side
 _SAMPLES_PER_CLASS = 150  # places in one scan
 _TEXTURE_LAG = 3  # pixels
 _DRIFT_LAG = 12  # pixels: the distance over which one tissue's spectrum may change without a boundary
-_ROUGHNESS = np.outer([1, -2, 1], [1, -2, 1]) / 6
+_ROUGHNESS = np.outer([1, -2, 1], [1, -2, 1]) / 6  # its squares add up to 1, so white noise keeps its variance
 _GUIDE_CHANNELS = 5
 _TEXTURE_TOLERANCE = 30  # the variance of texture that the guide ignores, in units of its usual one
 _DISTURBANCE_TOLERANCE = 0.02  # the share of a disturbance's variance by which it changes over _DRIFT_LAG
@@ -31,7 +31,7 @@ _LEAST_VARIANCE = 1e-8
 _FOREIGN_MARGIN = 2
 _FAMILIAR_PIXELS = 0.995
 _FAMILIAR_SCANS = 0.95
-_LEAST_OPACITY_MARGIN = 1.2
+_LEAST_OPACITY_MARGIN = 1.2  # the factor by which an opaque pixel's ratio must at least exceed tissue's highest
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,10 @@ def sample_tissue(scan: LabelledScan, rng: np.random.Generator) -> TissueSamples
     """Draw equally many places from each of a scan's classes."""
     # The label of the cell whose first pixel is here, where all of that cell has one label.
     first_of_cell = {"size": CELL, "origin": -(CELL // 2), "mode": "constant"}
-    is_uniform = ndimage.minimum_filter(scan.labels, **first_of_cell) == ndimage.maximum_filter(
-        scan.labels, **first_of_cell
-    )
-    cell_labels = scan.labels * is_uniform
-    places = [np.empty((0, 2), int)]
+    lowest = ndimage.minimum_filter(scan.labels, **first_of_cell)
+    highest = ndimage.maximum_filter(scan.labels, **first_of_cell)
+    cell_labels = np.where(lowest == highest, scan.labels, 0)
+    places = [np.empty((0, 2), int)]  # so that a scan without such a cell gives no samples
     for number in np.unique(cell_labels[cell_labels > 0]):
         places.append(rng.choice(np.argwhere(cell_labels == number), _SAMPLES_PER_CLASS))
     rows, columns = np.concatenate(places).T
@@ -148,7 +147,8 @@ def _foreign_weights(
 def _opacity_weights(pixels: np.ndarray, instrument: Instrument) -> np.ndarray:
     """Metal, thread, ink and paper return fine stripes nearly as well as coarse ones, and tissue blurs them away.
 
-    The limit on the ratio of the two lies half way, in logs, between the highest that tissue has and 1.
+    The limit on the ratio of the two lies half way, in logs, between the highest that tissue has and 1. The weights
+    (channel,) give finest − limit × coarsest, which is over 0 where the ratio is over the limit.
     """
     frequencies = np.tile(instrument.frequencies_per_mm, len(instrument.wavelengths_nm))
     is_finest = frequencies == frequencies.max()

@@ -99,10 +99,12 @@ def merge_cells(guide: np.ndarray, coverage: np.ndarray, edges: np.ndarray) -> n
     parents = cells.ravel().copy()
     sizes = np.ones(coverage.size, f32)
     interiors = (coverage / (1 + edges / _EDGE) ** 2).astype(f32).ravel()
+    # First by likeness alone, and then by smallness alone.
     for limit in _LIMITS:
         _merge(likest_first, float(limit), 0.0, parents, means, sizes, interiors)
     _merge(likest_first, 0.0, float(_SMALLEST), parents, means, sizes, interiors)
-    number_of_root = np.cumsum(parents == cells.ravel()) - 1
+    is_root = parents == cells.ravel()
+    number_of_root = np.cumsum(is_root) - 1
     return number_of_root[parents].reshape(coverage.shape)
 
 

@@ -18,7 +18,7 @@ from sfdi_dist.optics.instrument import Instrument
 _DISTURBED_SHARE = 0.02  # of tissue that is expected to lie under blood or out of focus
 _CELL_SCATTER_KEPT = 0.3  # of a cell's difference from its tissue's mean; pooling averages the rest away
 _MOST_SHARED = 0.75  # of the variance along any direction, however alike a few patients' tissues happen to shift
-_ROUNDS = 5
+_ROUNDS = 5  # of expectation–maximisation
 _HALF_PRESENT = 20  # cells of a class, at which it counts as half a tissue of the scan
 _NEVER = -1e4  # the log prior of a class without samples
 
@@ -56,7 +56,7 @@ class Discriminant:
         for own in samples:
             present, tissue_of_cell = np.unique(own.labels, return_inverse=True)
             tissue_means = np.array([own.cells[own.labels == label].mean(axis=0) for label in present])
-            tissue_means = tissue_means.reshape(len(present), len(mean))
+            tissue_means = tissue_means.reshape(len(present), len(mean))  # also for a scan without samples
             shifts = tissue_means - class_means[present]
             scatter = own.cells - tissue_means[tissue_of_cell]
             residuals.append(shifts[tissue_of_cell] + _CELL_SCATTER_KEPT * scatter)
@@ -67,8 +67,12 @@ class Discriminant:
         disturbance = second_moment(disturbed(cells, instrument, rng) - cells)
         covariance = second_moment(np.concatenate(residuals)) + _DISTURBED_SHARE * disturbance
         shared, directions = linalg.eigh(shared_sum / max(pairs, 1), covariance)
-        parts = directions, (class_means - mean) @ directions, log_priors, np.clip(shared, 0, _MOST_SHARED)
-        return cls(*(part.astype(np.float32) for part in parts))
+        return cls(
+            directions=directions.astype(np.float32),
+            class_means=((class_means - mean) @ directions).astype(np.float32),
+            log_priors=log_priors.astype(np.float32),
+            shared=np.clip(shared, 0, _MOST_SHARED).astype(np.float32),
+        )
 
     def log_likelihoods(
         self, spectra: np.ndarray, segment_spectra: np.ndarray, segment_cells: np.ndarray
@@ -99,18 +103,20 @@ class Discriminant:
         """The scan's offset, and the variance that is left about it, by expectation–maximisation.
 
         A class counts as one draw however large it is, so a scan that is all one tissue keeps most of its evidence.
+        `segments` is (segment, direction), `cells` is (segment,), and both results are (direction,).
         """
         offset = np.zeros_like(self.shared)
         variance = np.ones_like(self.shared)
-        own = 1 - self.shared
+        unshared = 1 - self.shared
         for _ in range(_ROUNDS):
             weights, constants = self._linear_form(offset, variance)
-            memberships = cells[:, None] * special.softmax(segments @ weights + constants + self.log_priors, axis=1)
+            probabilities = special.softmax(segments @ weights + constants + self.log_priors, axis=1)
+            memberships = cells[:, None] * probabilities  # (segment, class), in cells
             class_cells = memberships.sum(axis=0)
             shift_sums = memberships.T @ segments - class_cells[:, None] * self.class_means
             presence = class_cells / (class_cells + _HALF_PRESENT)
             present_shifts = shift_sums / (class_cells[:, None] + _HALF_PRESENT)  # each mean shift × its presence
-            gain = self.shared / (presence.sum() * self.shared + own)
+            gain = self.shared / (presence.sum() * self.shared + unshared)
             offset = gain * present_shifts.sum(axis=0)
-            variance = own + gain * own
+            variance = unshared + gain * unshared  # the second term is the doubt about the offset
         return offset, variance

@@ -20,8 +20,8 @@ from sfdi_dist.models.segmenter.projections import CELL
 TILES_PER_EXAMPLE = 3
 _TILE_CELLS = 7
 _TILE = _TILE_CELLS * CELL + 2 * MARGIN  # pixels
-_PART_CELLS = 4
-_PARTS = 2
+_PART_CELLS = 4  # on a side of a small part
+_PARTS = 2  # in each tile
 SOURCE = 80  # pixels on a side of the pieces that are kept in memory, from which tiles are cut
 _JITTER = 8  # pixels by which a tile's centre may lie off its source's
 _DEEP_ENOUGH = 12  # pixels inside a label, from where a place is as likely as any to be a source's centre
@@ -35,7 +35,7 @@ _ISLAND_OFFSET = 4  # pixels: the spread of an island's centre about the tile's
 _ISLAND_BLURS = 0.5, 3  # pixels over which its edge fades
 _SHADED_SHARE = 0.3
 _SHADING_WAVES = 3  # cosines along each axis
-_SHADING_STRENGTH = 60
+_SHADING_STRENGTH = 60  # the flat pattern's norm over a tile's pixels, in units of texture
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ def cut_sources(
     depth = np.minimum(ndimage.distance_transform_cdt(np.pad(of_class, 1)), _DEEP_ENOUGH)[1:-1, 1:-1]
     places = np.argwhere(of_class)
     chances = depth[of_class].astype(float) ** 2
-    corners = rng.choice(places, count, p=chances / chances.sum())  # once the images are padded
+    # Once the images are padded by half a piece, a place's row and column are those of its piece's corner.
+    corners = rng.choice(places, count, p=chances / chances.sum())
     padded_texture = np.pad(texture, SOURCE // 2, "reflect")
     padded_mask = np.pad(of_class, SOURCE // 2)
     boxes = [np.s_[row : row + SOURCE, column : column + SOURCE] for row, column in corners]
@@ -75,7 +76,7 @@ def _warp(
     out_masks: np.ndarray,
 ) -> None:
     """Cut a tile from each of `pieces`. Its pixel at `offset` from its middle comes from centre + matrix @ offset."""
-    last = f32(SOURCE - 1.001)
+    last = f32(SOURCE - 1.001)  # just short of the last pixel, since interpolation also reads the next one
     for tile in range(len(pieces)):
         texture = textures[pieces[tile]]
         mask = masks[pieces[tile]]
@@ -138,8 +139,8 @@ class TileBatches:
         """
         members = len(self._cumulative_chances)
         drawn = [np.searchsorted(chances, chances[-1] * rng.random(count)) for chances in self._cumulative_chances]
-        own = np.concatenate(drawn).repeat(TILES_PER_EXAMPLE)
-        around = self._first_of_scan[own] + rng.integers(self._count_of_scan[own])  # another tissue of that scan
+        own = np.concatenate(drawn).repeat(TILES_PER_EXAMPLE)  # (tile,): the position of each one's source
+        around = self._first_of_scan[own] + rng.integers(self._count_of_scan[own])  # any tissue of that scan
 
         is_warped = rng.random(members * count) < _WARPED_SHARE
         zoom = np.exp(rng.normal(0, _ZOOM_SPREAD, members * count) * is_warped)
@@ -159,7 +160,8 @@ class TileBatches:
         surroundings = _at_cells(other_mask) & ~is_inside
         parts = [whole & _random_squares(len(own), rng) for _ in range(_PARTS)]
         areas = np.stack([whole, *parts, surroundings], axis=1).astype(f32)
-        labels = self._labels[np.stack([own] * (1 + _PARTS) + [around], axis=1)]
+        source_of_area = np.stack([own] * (1 + _PARTS) + [around], axis=1)
+        labels = self._labels[source_of_area]
         return (
             textures.reshape(members, -1, _TILE, _TILE, 1),
             areas.reshape(members, -1, areas.shape[1], _TILE_CELLS**2),
@@ -180,7 +182,8 @@ class TileBatches:
         pieces = sources * self._pieces_each + rng.integers(self._pieces_each, size=count)
         textures = np.empty((count, _TILE, _TILE), f32)
         masks = np.empty(textures.shape, bool)
-        _warp(self._textures, self._masks, pieces, matrices.round(6).astype(f32), centres.astype(f32), textures, masks)
+        matrices = matrices.round(6)  # so that a quarter turn's cosine is exactly 0
+        _warp(self._textures, self._masks, pieces, matrices.astype(f32), centres.astype(f32), textures, masks)
         return textures, masks
 
     def _shades(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -207,7 +210,8 @@ def _islands(count: int, rng: np.random.Generator) -> np.ndarray:
     pixels = np.arange(_TILE, dtype=f32)
     distance = np.sqrt((pixels[:, None] - centres[0]) ** 2 + (pixels - centres[1]) ** 2)
     is_island = rng.random((count, 1, 1)) < _ISLAND_SHARE
-    radius = np.where(is_island, rng.uniform(*_ISLAND_RADII, is_island.shape), 2 * _TILE).astype(f32)
+    covers_the_tile = 2 * _TILE
+    radius = np.where(is_island, rng.uniform(*_ISLAND_RADII, is_island.shape), covers_the_tile).astype(f32)
     blur = rng.uniform(*_ISLAND_BLURS, is_island.shape).astype(f32)
     return np.clip(f32(0.5) + (radius - distance) / blur, 0, 1)
 

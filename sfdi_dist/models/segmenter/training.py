@@ -26,6 +26,7 @@ _GAUSSIAN_EXAMPLES = 128
 _TILE = 520  # pixels
 _CELLS_PER_SCAN = 2000  # from which the trust is fitted
 _TRUST_BOUNDS = 0, 2
+_UNFITTED_TRUST = 0.5
 _OVERCONFIDENCE = 0.003  # a penalty, lest a few patients without a mistake make the model certain
 _SPECTRUM_COST = 0.05  # it must earn its trust, as blood and shape disturb it more than they do texture
 _FAMILIAR_SCANS = 0.9
@@ -52,7 +53,8 @@ def train_segmenter(session: Session) -> None:
         arrays |= stored_under(f"discriminant{fold}", discriminant)
 
     labelled_classes = sum(len(np.unique(own.labels)) for own in samples)
-    pieces = int(np.clip(session.pool_bytes / 2 / _BYTES_PER_PIECE / labelled_classes, 1, _MOST_PIECES))
+    affordable_pieces = session.pool_bytes / 2 / _BYTES_PER_PIECE  # half, as `TileBatches` copies them
+    pieces = int(np.clip(affordable_pieces / labelled_classes, 1, _MOST_PIECES))
     batches = TileBatches(_sources(session, projections, pieces, rng), FOLDS)
     networks: list[TextureNetwork] = []
 
@@ -102,9 +104,9 @@ def _loss(networks: Sequence[TextureNetwork], textures: Tensor, areas: Tensor, l
         all_sums = ops.concatenate([ops.reshape(sums, (-1, network.features)), _over_examples(sums)])
         all_cells = ops.concatenate([ops.ravel(cells), _over_examples(cells)])
         all_labels = ops.concatenate([ops.ravel(labels[fold]), example_labels])
-        weights = ops.minimum(all_cells, _FULL_WEIGHT_FROM) * ops.concatenate(
-            [ops.ones_like(ops.ravel(cells)), ops.full_like(example_labels, TILES_PER_EXAMPLE, "float32")]
-        )
+        tiles_of_areas = ops.ones_like(ops.ravel(cells))
+        tiles_of_examples = ops.full_like(example_labels, TILES_PER_EXAMPLE, "float32")
+        weights = ops.minimum(all_cells, _FULL_WEIGHT_FROM) * ops.concatenate([tiles_of_areas, tiles_of_examples])
         logits = network.classify(all_sums / ops.maximum(all_cells, 1)[:, None], all_cells)
         errors = ops.sparse_categorical_crossentropy(all_labels, logits, from_logits=True)
         losses.append(ops.sum(weights * errors) / ops.maximum(ops.sum(weights), 1))
@@ -127,9 +129,9 @@ def _class_gaussians(
         first_textures, first_areas, _ = drawn[0]
         on_arrays = compiled(describe, first_textures.shape[1:], first_areas.shape[1:])
         described = [on_arrays(textures[fold], areas[fold]) for textures, areas, _ in drawn]
-        descriptors = np.concatenate([own for own, _ in described])
-        cells = np.concatenate([own for _, own in described])
-        labels = np.concatenate([own[fold, ::TILES_PER_EXAMPLE, 0] for _, _, own in drawn])
+        descriptors = np.concatenate([batch_descriptors for batch_descriptors, _ in described])
+        cells = np.concatenate([batch_cells for _, batch_cells in described])
+        labels = np.concatenate([batch_labels[fold, ::TILES_PER_EXAMPLE, 0] for _, _, batch_labels in drawn])
         is_large = cells >= min(LEAST_CELLS, np.median(cells))
         gaussians.append(ClassGaussians.fit(descriptors[is_large], labels[is_large]))
     return gaussians
@@ -148,11 +150,12 @@ def _fit_on_held_out_scans(
             continue
         pooled = ensemble.evidence(scan.image, _TILE, scan.fold)
         rows, columns = rng.permutation(np.argwhere(cell_labels))[:_CELLS_PER_SCAN].T
-        evidence.append(np.stack([pooled.texture[rows, columns], pooled.spectrum[rows, columns]])[..., trained])
-        labels.append(np.searchsorted(trained, cell_labels[rows, columns] - 1))
+        by_source = np.stack([pooled.texture[rows, columns], pooled.spectrum[rows, columns]])  # (source, cell, class)
+        evidence.append(by_source[..., trained])
+        labels.append(np.searchsorted(trained, cell_labels[rows, columns] - 1))  # positions among the trained classes
         highest_novelty.append(pooled.novelty[pooled.neighbourhoods.segments[rows, columns]].max())
     if not labels:
-        return {"trust": np.full(2, 0.5, np.float32), "novelty_limit": np.array(np.inf)}
+        return {"trust": np.full(2, _UNFITTED_TRUST, np.float32), "novelty_limit": np.array(np.inf)}
     trust = _fitted_trust(np.concatenate(evidence, axis=1), np.concatenate(labels))
     return {"trust": trust, "novelty_limit": np.array(_novelty_limit(np.array(highest_novelty)))}
 
@@ -164,10 +167,11 @@ def _fitted_trust(evidence: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
     def cross_entropy(trust: np.ndarray) -> float:
         log_probabilities = special.log_softmax(np.tensordot(trust, evidence, 1), axis=1)
-        penalty = _OVERCONFIDENCE * np.sum(trust**2) + _SPECTRUM_COST * trust[1]
+        _, spectrum_trust = trust
+        penalty = _OVERCONFIDENCE * np.sum(trust**2) + _SPECTRUM_COST * spectrum_trust
         return -weights @ log_probabilities[cells, labels] + penalty
 
-    start = np.full(len(evidence), 0.5)
+    start = np.full(len(evidence), _UNFITTED_TRUST)
     return optimize.minimize(cross_entropy, start, bounds=[_TRUST_BOUNDS] * len(start)).x.astype(np.float32)
 
 
