@@ -269,7 +269,8 @@ def _evaluate(
     context: Context,
     out: shared.Run,
     compare: Annotated[
-        list[str] | None, Option(help="Also score `classical`, a preset, or a settings file. May be repeated.")
+        list[str] | None,
+        Option(help="Also score classical, properties, mean-spectrum, a preset or a settings file. May be repeated."),
     ] = None,
     permute_labels: Annotated[
         bool, Option("--permute-labels", help="A control, which should score at chance.")
