@@ -19,6 +19,10 @@ from sfdi_dist.settings import Maps
 from sfdi_dist.study.schema import Setup
 
 _MORE_LIKELY_THAN_NOT = 0.5
+_OTHER_ACQUISITION = (
+    "Of this scan and the model's, only one is a single snapshot, which blurs texture, so tumour cannot be ruled out."
+)
+_MISSES_MOST = "This model missed most of the tumours that it was tried on, so it cannot rule one out."
 
 
 class Assessor(Protocol):
@@ -86,6 +90,8 @@ def rule_for(card: ModelCard, setup: Setup, options: Maps) -> Rule:
     """`rule_of` a model, for a study that may call malignant a class which the model has not seen."""
     rule = replace(rule_of(card, options), untrained_malignant=_untrained_malignant(card, setup))
     trained_on = card.provenance.instrument
+    if trained_on.single_snapshot != setup.instrument().single_snapshot:
+        rule = replace(rule, doubts=(*rule.doubts, _OTHER_ACQUISITION))
     if not needs_resampling(trained_on, setup.instrument()):
         return rule
     resampling = (
@@ -120,6 +126,7 @@ def rule_of(card: ModelCard, options: Maps) -> Rule:
         trims_regions=True,
         smallest_focus_mm=limits.smallest_focus_mm,
         foci_found=_foci_found(limits),
+        doubts=(_MISSES_MOST,) if limits.tumours_called_clear > limits.tumours / 2 else (),
     )
 
 
@@ -130,10 +137,20 @@ def _foci_found(limits: VerdictLimits) -> str:
 
 
 def _untrained_malignant(card: ModelCard, setup: Setup) -> tuple[str, ...]:
-    """The classes that the model or the study calls malignant, and of which the model has seen no example."""
+    """The classes that the model or the study calls malignant, and that the model has not learnt as malignant."""
     untrained = [name for name in card.provenance.malignant if name in card.untrained_classes]
-    in_model = {name.casefold() for name in card.provenance.classes}
     for name in setup.malignant:
-        if name.casefold() not in in_model and setup.group_of(name).casefold() not in in_model:
-            untrained.append(name)
+        as_in_model = _spelling_in(card.provenance.classes, name) or _spelling_in(
+            card.provenance.classes, setup.group_of(name)
+        )
+        if as_in_model not in card.provenance.malignant:
+            untrained.append(name if as_in_model is None else f"{name} as a malignant class")
     return tuple(untrained)
+
+
+def _spelling_in(classes: tuple[str, ...], name: str) -> str | None:
+    """The one of `classes` that a name means: itself, or else the only one that differs from it just in case."""
+    if name in classes:
+        return name
+    alike = [other for other in classes if other.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None

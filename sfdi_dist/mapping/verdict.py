@@ -50,6 +50,8 @@ class Rule(MarginRule):
     """The diameter of the smallest focus that the model was shown to find under this rule, if any."""
     foci_found: str = ""
     """The same as a sentence, which the reason for `clear` ends with."""
+    doubts: tuple[str, ...] = ()
+    """Sentences on why the model cannot call this scan clear, whatever it finds."""
     untrained_malignant: tuple[str, ...] = ()
     """Malignant classes of which the model has seen no example, and so cannot rule out."""
 
@@ -109,8 +111,13 @@ def judge(evidence: Evidence, rule: Rule) -> Calls:
         view=evidence.view,
         height_mm=evidence.height_mm,
     )
+    doubts = list(rule.doubts)
     if rule.untrained_malignant:
-        margins = _allowing_for_untrained(margins, rule.untrained_malignant)
+        doubts.append(
+            f"The model was never trained on {' or '.join(rule.untrained_malignant)}, and cannot rule it out."
+        )
+    if doubts:
+        margins = _allowing_for(doubts, margins)
     if margins.status == "clear" and rule.foci_found:
         margins = replace(margins, reason=f"{margins.reason} {rule.foci_found}")
 
@@ -125,8 +132,7 @@ def judge(evidence: Evidence, rule: Rule) -> Calls:
     )
 
 
-def _allowing_for_untrained(margins: "Margins", untrained: tuple[str, ...]) -> "Margins":
-    """A model finds nothing of a class that it never saw, so finding nothing does not make a scan clear."""
-    caveat = f"The model was never trained on {' or '.join(untrained)}, and cannot rule it out."
+def _allowing_for(doubts: list[str], margins: "Margins") -> "Margins":
+    """Where the model may be blind, finding nothing does not make a scan clear."""
     status = "indeterminate" if margins.status == "clear" else margins.status
-    return replace(margins, status=status, reason=f"{margins.reason} {caveat}")
+    return replace(margins, status=status, reason=" ".join([margins.reason, *doubts]))

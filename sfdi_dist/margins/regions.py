@@ -15,7 +15,7 @@ from sfdi_dist.margins.rule import MarginRule
 
 View = Literal["surface", "slice"]
 
-_EDGE_WIDTH = 4  # pixels over which a map fades from one class to the next
+_EDGE_MM = 0.5  # over which a map fades from one class to the next
 _TOUCHING_WITHIN = 1.5  # pixels between centres, which takes in diagonal neighbours
 
 
@@ -114,10 +114,8 @@ def find_regions(
             continue
         cores = [area]
         if rule.trims_regions:
-            core, fringe = _core_and_fringe(area, risk)
-            large_cores = surface.connected_areas(core, rule.smallest_region_mm2)
-            if large_cores:
-                cores = large_cores
+            cores = surface.connected_areas(_upper_half(area, risk), rule.smallest_region_mm2) or [area]
+            fringe = _fringe(area, cores, risk.shape, pixel_size_mm)
             unsure += [_measured(part, own_score, outline, surface) for part, own_score in scored(fringe)]
         for part in cores:
             regions.append(_measured(part, score, outline, surface))
@@ -141,20 +139,24 @@ def find_regions(
     )
 
 
-def _core_and_fringe(area: Area, risk: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Two parts of an area, as masks (y, x) of the whole frame.
-
-    The core has half the area's highest probability or more. The fringe lies over _EDGE_WIDTH from the core. What lies
-    between them is in neither.
-    """
+def _upper_half(area: Area, risk: np.ndarray) -> np.ndarray:
+    """Where an area has half its highest probability or more, as a mask (y, x) of the whole frame."""
     inside = risk[area.box] * area.mask
-    is_core = inside >= inside.max() / 2
-    near_core = ndimage.maximum_filter(is_core, 2 * _EDGE_WIDTH + 1)
-    core = np.zeros(risk.shape, bool)
-    core[area.box] = is_core
-    fringe = np.zeros(risk.shape, bool)
-    fringe[area.box] = area.mask & ~near_core
-    return core, fringe
+    mask = np.zeros(risk.shape, bool)
+    mask[area.box] = inside >= inside.max() / 2
+    return mask
+
+
+def _fringe(area: Area, cores: list[Area], shape: tuple[int, ...], pixel_size_mm: float) -> np.ndarray:
+    """What is left of an area without its cores and their blurred edges, as a mask of a frame of this shape."""
+    in_cores = np.zeros(shape, bool)
+    for core in cores:
+        in_cores[core.box] |= core.mask
+    edge_pixels = int(_EDGE_MM / pixel_size_mm)
+    near_cores = ndimage.maximum_filter(in_cores[area.box], 2 * edge_pixels + 1)
+    fringe = np.zeros(shape, bool)
+    fringe[area.box] = area.mask & ~near_cores
+    return fringe
 
 
 def _nearest_then_largest(region: Region) -> tuple[float, float]:

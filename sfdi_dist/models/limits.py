@@ -24,9 +24,9 @@ class VerdictLimits(BaseModel):
     positive_from: float
     """An area that scores this much is a malignant region. Between the two limits it is doubtful."""
     tumours: int
-    """The held-out scans with a tumour."""
+    """The held-out patients with a tumour."""
     tumours_called_clear: int
-    """Those of them that scored under the limit that the other scans gave."""
+    """Those of them that scored under the limit that the others gave, in any scan."""
     called_clear_interval: tuple[float, float]
     """The exact 95% interval of that share: what to expect of tumours like these in new patients."""
     tumour_free: int

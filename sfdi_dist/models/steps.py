@@ -28,7 +28,7 @@ class TrainingStep:
     learns_from
         The training patients' patches, all the patients' whole scans, or the light model alone. A step that learns
         from scans deals the patients into folds, and its classifier can map a scan as if it had never seen a fold.
-        Such a step is left out where the run holds no whole scans.
+        Such a step is left out where the run holds no whole scans, or its labels are points or lines.
     for_maps
         Whether a margin map needs it, so that it always runs.
     shown_with

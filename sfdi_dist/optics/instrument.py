@@ -15,6 +15,7 @@ class Instrument(Strict):
     frequencies_per_mm: tuple[float, ...]
     pixel_size_mm: float
     crossed_polarisers: bool = False
+    single_snapshot: bool = False
 
     @property
     def channels(self) -> int:

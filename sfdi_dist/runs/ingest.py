@@ -16,7 +16,7 @@ from sfdi_dist.storage.record import Outcome, Provenance
 from sfdi_dist.storage.shards import ROW_GROUP, shard_path, write_shard
 from sfdi_dist.study.schema import Sample, Setup
 from sfdi_dist.training.patches import choose_centres, cut_patches
-from sfdi_dist.training.whole_scans import whole_scan_path, write_whole_scan
+from sfdi_dist.training.whole_scans import has_broad_labels, whole_scan_path, write_whole_scan
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,7 @@ def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> 
     provenance = provenance_of(setup, settings)
     scan_path = whole_scan_path(out, sample.sample)
     outcome.summary["view"] = setup.view
+    outcome.summary["broad_labels"] = has_broad_labels(scan)
     outcome.summary["whole_scan"] = write_whole_scan(scan_path, scan, specimen_of(scan, provenance.instrument))
     outcome.files[scan_path.removeprefix(f"{out}/")] = files.size(scan_path)
     if not label_source:

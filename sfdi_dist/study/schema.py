@@ -313,6 +313,7 @@ class Setup(Strict):
             frequencies_per_mm=self.frequencies_per_mm,
             pixel_size_mm=self.pixel_size_mm,
             crossed_polarisers=self.polarisers == "crossed",
+            single_snapshot=self.phases == 1,
         )
 
     def _reference_name(self, sample: Sample) -> str:

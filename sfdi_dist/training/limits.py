@@ -15,7 +15,7 @@ from sfdi_dist.mapping.evidence import Assessor, evidence_of
 from sfdi_dist.margins.areas import Area, connected_areas
 from sfdi_dist.models.limits import FocusTrials, VerdictLimits
 from sfdi_dist.settings import Maps
-from sfdi_dist.training.islands import with_islands
+from sfdi_dist.training.islands import Island, with_islands
 from sfdi_dist.training.whole_scans import WholeScan
 
 
@@ -25,12 +25,20 @@ class Scoring(NamedTuple):
     threshold: float
     power: float
 
+    @property
+    def least_score(self) -> float:
+        """The score of the slightest area that is worth a doubt, unless real tumours score less."""
+        return _SLIGHT_AREA_MM2 * _SLIGHT_RISK**self.power
+
 
 # From trusting confidence, which finds small foci, to trusting size, which suits a map that is seldom sure.
 _SCORINGS = Scoring(0.3, 4), Scoring(0.2, 2), Scoring(0.1, 1)
 _AS_GOOD_WITHIN = 0.01  # of the best merit; the first scoring that comes so near is chosen
 _WEIGHT_OF_FOCI = 0.1  # in the merit, beside an AUC
 _SMALLEST_WEIGHED_MM = 3  # the diameter from which a focus counts in the merit
+
+_SLIGHT_AREA_MM2 = 3  # a disc 2 mm across
+_SLIGHT_RISK = 0.75
 
 _MOST_SCANS = 240
 _BENIGN_ISLANDS = 8
@@ -44,10 +52,16 @@ _LEAST_TRIALS = 5  # foci of one size, for that size to be judged at all
 class _Scores:
     """What the held-out scans scored under one scoring."""
 
-    tumours: list[float] = field(default_factory=list)  # of each scan that has one
+    least: float  # see `Scoring.least_score`
+    tumour_of_patient: dict[str, float] = field(default_factory=dict)  # the lowest of a patient's scans with a tumour
     tumour_free: list[float] = field(default_factory=list)
     false_areas: list[float] = field(default_factory=list)  # the highest of each scan, among pasted benign islands
     foci: list[tuple[float, float]] = field(default_factory=list)  # each pasted focus's diameter in mm, and its score
+
+    @property
+    def tumours(self) -> list[float]:
+        """One score for each patient, since a patient's scans tend to be found or missed together."""
+        return list(self.tumour_of_patient.values())
 
     def merit(self) -> float:
         """How well tumours rank above tumour-free scans and, counting less, small foci above false areas."""
@@ -58,7 +72,7 @@ class _Scores:
             merit += float(roc_auc_score(is_tumour, self.tumours + benign))
         foci = np.array([score for diameter_mm, score in self.foci if diameter_mm >= _SMALLEST_WEIGHED_MM])
         if len(foci):
-            merit += _WEIGHT_OF_FOCI * float(np.mean(foci > false_area_limit(np.array(self.false_areas))))
+            merit += _WEIGHT_OF_FOCI * float(np.mean(foci > false_area_limit(np.array(self.false_areas), self.least)))
         return merit
 
 
@@ -76,10 +90,15 @@ class _HeldOutMap:
         self.is_tumour = is_malignant_label[scan.labels]
         self.is_benign = (scan.labels > 0) & ~self.is_tumour
 
-    def scored_areas(self, scoring: Scoring) -> list[tuple[Area, float]]:
-        """Each suspicious area that is large enough to count, with its score."""
+    @property
+    def has_calls(self) -> bool:
+        """Whether any tissue was called. If none was, the scan is indeterminate whatever the limits."""
+        return bool(self._called.any())
+
+    def scored_areas(self, scoring: Scoring, within: np.ndarray | bool = True) -> list[tuple[Area, float]]:
+        """Each suspicious area that is large enough to count, with its score. A mask `within` cuts them short."""
         least_pixels = Maps().smallest_region_mm2 / self._pixel_area_mm2
-        areas = connected_areas((self._risk >= scoring.threshold) & self._called, least_pixels)
+        areas = connected_areas((self._risk >= scoring.threshold) & self._called & within, least_pixels)
         return [(area, area.score(self._risk, scoring.power, self._pixel_area_mm2)) for area in areas]
 
 
@@ -108,7 +127,7 @@ def fit_limits(model: Assessor, held_out: Sequence[tuple[WholeScan, int | None]]
     The limits, or None if no held-out scan has a tumour.
     """
     rng = np.random.default_rng(seed)
-    scores = {scoring: _Scores() for scoring in _SCORINGS}
+    scores = {scoring: _Scores(scoring.least_score) for scoring in _SCORINGS}
     for index in rng.permutation(len(held_out))[:_MOST_SCANS]:
         stored, fold = held_out[index]
         _add_scan(scores, model, stored, fold, rng)
@@ -132,12 +151,15 @@ def _add_scan(
     has_tumour_label = bool(plain.is_tumour.any())
     has_benign_label = bool(plain.is_benign.any())
     tumour = has_tumour(stored, has_tumour_label or has_benign_label, has_tumour_label)
-    if tumour is None:
+    if tumour is None or not plain.has_calls:
         return
     for scoring, own in scores.items():
-        highest = max((score for _, score in plain.scored_areas(scoring)), default=0.0)
+        areas = plain.scored_areas(scoring)
+        if tumour and has_tumour_label:  # a false area elsewhere has not found it
+            areas = [(area, score) for area, score in areas if area.overlaps(plain.is_tumour)]
+        highest = max((score for _, score in areas), default=0.0)
         if tumour:
-            own.tumours.append(highest)
+            own.tumour_of_patient[stored.patient] = min(highest, own.tumour_of_patient.get(stored.patient, np.inf))
         else:
             own.tumour_free.append(highest)
 
@@ -153,35 +175,38 @@ def _add_scan(
         pasted, foci = with_islands(scan, _FOCUS_DIAMETERS_MM, malignant, malignant, pixel_size_mm, rng)
         with_foci = _HeldOutMap(model, pasted, fold)
         for scoring, own in scores.items():
-            score_of_pixel = _scores_apart_from(plain.is_tumour, with_foci, scoring)
-            for focus in foci:
-                if np.isfinite(score_of_pixel[focus.centre_yx]):
-                    own.foci.append((focus.diameter_mm, float(score_of_pixel[focus.centre_yx])))
+            own.foci += _scores_of_foci(foci, with_foci, scoring, plain.is_tumour)
 
 
 def _highest_false_score(mapped: _HeldOutMap, scoring: Scoring, tumour: bool) -> float:
-    """In a scan with a tumour, only an area on benign labels and off malignant ones is known to be false."""
-    false_scores = [
-        score
-        for area, score in mapped.scored_areas(scoring)
-        if not tumour or (area.overlaps(mapped.is_benign) and not area.overlaps(mapped.is_tumour))
-    ]
-    return max(false_scores, default=0.0)
+    """In a scan with a tumour, only what lies on the benign labels is known to be false."""
+    known_benign = mapped.is_benign if tumour else True
+    return max((score for _, score in mapped.scored_areas(scoring, within=known_benign)), default=0.0)
 
 
-def _scores_apart_from(is_tumour: np.ndarray, mapped: _HeldOutMap, scoring: Scoring) -> np.ndarray:
-    """The score (y, x) of the area that each pixel lies in, or 0. It is NaN for an area that joins the real tumour."""
-    score_of_pixel = np.zeros(is_tumour.shape, np.float32)
+def _scores_of_foci(
+    foci: Sequence[Island], mapped: _HeldOutMap, scoring: Scoring, is_real_tumour: np.ndarray
+) -> list[tuple[float, float]]:
+    """Each pasted focus's diameter in mm, and the score of the area at its centre, which is 0 if there is none.
+
+    A focus whose area joins the real tumour or another focus has no score of its own, and is left out.
+    """
+    is_centre = np.zeros(is_real_tumour.shape, bool)
+    for focus in foci:
+        is_centre[focus.centre_yx] = True
+    score_of_pixel = np.zeros(is_real_tumour.shape, np.float32)
     for area, score in mapped.scored_areas(scoring):
-        score_of_pixel[area.box][area.mask] = np.nan if area.overlaps(is_tumour) else score
-    return score_of_pixel
+        is_shared = area.overlaps(is_real_tumour) or area.pixels_of(is_centre).sum() > 1
+        score_of_pixel[area.box][area.mask] = np.nan if is_shared else score
+    scored = [(focus.diameter_mm, float(score_of_pixel[focus.centre_yx])) for focus in foci]
+    return [(diameter_mm, score) for diameter_mm, score in scored if np.isfinite(score)]
 
 
 def _limits_of(scoring: Scoring, scores: _Scores) -> VerdictLimits:
     tumours = np.array(scores.tumours)
     false_areas = np.array(scores.false_areas)
-    clear_below = clear_limit(tumours, false_areas)
-    missed = tumours_called_clear(tumours, false_areas)
+    clear_below = clear_limit(tumours, false_areas, scores.least)
+    missed = tumours_called_clear(tumours, false_areas, scores.least)
 
     tried = Counter(diameter_mm for diameter_mm, _ in scores.foci)
     found = Counter(diameter_mm for diameter_mm, score in scores.foci if score > 0 and score >= clear_below)
@@ -190,7 +215,7 @@ def _limits_of(scoring: Scoring, scores: _Scores) -> VerdictLimits:
         threshold=scoring.threshold,
         power=scoring.power,
         clear_below=clear_below,
-        positive_from=positive_limit(tumours, false_areas),
+        positive_from=positive_limit(tumours, false_areas, scores.least),
         tumours=len(tumours),
         tumours_called_clear=missed,
         called_clear_interval=exact_interval(missed, len(tumours)),

@@ -124,7 +124,8 @@ class Plan:
     def steps(self) -> list[TrainingStep]:
         """Every step that this kind of model can hold, in the order in which they run."""
         steps = kind_of(self.settings).training_steps(self.settings)
-        if self.labelled_scans:
+        broad = sum(scan.has_broad_labels for scan in self.labelled_scans)
+        if broad > len(self.labelled_scans) / 2:
             return steps
         return [step for step in steps if step.learns_from != "scans"]
 

@@ -4,6 +4,7 @@ import hashlib
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from sfdi_dist.acquisition.height import Surface
 from sfdi_dist.acquisition.scan import Scan
@@ -13,6 +14,8 @@ from sfdi_dist.storage.formats import WHOLE_SCAN_FORMAT
 from sfdi_dist.storage.record import RunRecord
 
 FOLDER = "whole-scans"
+_BROAD_PIXELS = 7  # the side of a square that fits in a broad label
+_BROAD_SHARE = 0.2  # of the labelled pixels, that must be the centre of such a square
 
 
 def whole_scan_path(out: str, sample: str) -> str:
@@ -51,6 +54,7 @@ class WholeScan(NamedTuple):
     view: Literal["surface", "slice"]
     pathology: Literal["positive", "negative"] | None
     digests: tuple[str, ...]  # of the scan's content
+    has_broad_labels: bool = True  # see `has_broad_labels`
     new_labels: tuple[int, ...] = ()  # for each class's position the one to use in its place, where they are permuted
 
     def read(self) -> Scan:
@@ -80,6 +84,15 @@ def usable_labels(scan: Scan) -> np.ndarray:
     return np.where(scan.unusable(), 0, scan.labels)
 
 
+def has_broad_labels(scan: Scan) -> bool:
+    """Whether most of a scan's labels are areas, and not the points or thin lines that serve only to cut patches."""
+    if scan.labels is None:
+        return False
+    is_labelled = usable_labels(scan) > 0
+    is_inside = ndimage.minimum_filter(is_labelled, _BROAD_PIXELS)
+    return bool(is_inside.sum() > _BROAD_SHARE * is_labelled.sum())
+
+
 def whole_scans(record: RunRecord, out: str) -> list[WholeScan]:
     """The whole scans in the output folder `out`. A run that format 1's release ingested has none."""
     scans = []
@@ -94,6 +107,7 @@ def whole_scans(record: RunRecord, out: str) -> list[WholeScan]:
                 view=summary["view"],
                 pathology=summary["pathology"],
                 digests=tuple(summary["digests"]),
+                has_broad_labels=summary["broad_labels"],
             )
             scans.append(scan)
     return scans

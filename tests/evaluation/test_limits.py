@@ -13,15 +13,15 @@ scores = st.lists(st.floats(0, 500), max_size=40).map(np.array)
 
 @given(scores.filter(len), scores)
 def test_the_limits_are_in_order_and_spare_nine_tumours_in_ten(tumours, false_areas):
-    clear_below = clear_limit(tumours, false_areas)
-    assert 0 <= clear_below <= positive_limit(tumours, false_areas)
+    clear_below = clear_limit(tumours, false_areas, 1)
+    assert 0 <= clear_below <= positive_limit(tumours, false_areas, 1)
     assert np.sum((tumours > 0) & (tumours < clear_below)) <= 0.1 * (len(tumours) + 1)
 
 
 def test_fewer_patients_widen_the_doubt():
     few = np.array([10.0, 12]), np.array([8.0, 11])
     many = np.repeat(few[0], 30), np.repeat(few[1], 30)
-    assert clear_limit(*few) < clear_limit(*many) < positive_limit(*many) < positive_limit(*few)
+    assert clear_limit(*few, 1) < clear_limit(*many, 1) < positive_limit(*many, 1) < positive_limit(*few, 1)
 
 
 def test_the_stated_interval_holds_the_share_of_new_tumours_called_clear():
@@ -31,13 +31,13 @@ def test_the_stated_interval_holds_the_share_of_new_tumours_called_clear():
     for _ in range(200):
         tumours = rng.lognormal(3, 1, 20)
         false_areas = rng.lognormal(1, 1, 40)
-        low, high = exact_interval(tumours_called_clear(tumours, false_areas), len(tumours))
-        held.append(low <= np.mean(new_tumours < clear_limit(tumours, false_areas)) <= high)
+        low, high = exact_interval(tumours_called_clear(tumours, false_areas, 1), len(tumours))
+        held.append(low <= np.mean(new_tumours < clear_limit(tumours, false_areas, 1)) <= high)
     assert np.mean(held) >= 0.95
 
 
 def test_a_tumour_that_made_no_area_is_counted_as_missed():
-    assert tumours_called_clear(np.array([0, 50, 50, 50.0]), np.zeros(9)) == 1
+    assert tumours_called_clear(np.array([0, 50, 50, 50.0]), np.zeros(9), 1) == 1
 
 
 @given(st.lists(st.sets(st.integers(0, 4), min_size=1, max_size=3), min_size=1, max_size=12), st.integers(0, 9))

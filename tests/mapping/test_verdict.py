@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfdi_dist.acquisition.scan import read_scan
+from sfdi_dist.mapping.evidence import rule_for
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.mapping.verdict import NO_CALL, Evidence, Rule, judge
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.models.split import DigestedSplit, Split
 from sfdi_dist.runs.sample_files import map_sample
-from sfdi_dist.settings import resolve_settings
+from sfdi_dist.settings import Maps, resolve_settings
 from sfdi_dist.study.loading import load_study
 from tests.helpers import ROOT, read_json, write_yaml
 
@@ -117,6 +118,7 @@ def test_a_malignant_class_that_was_never_trained_is_named_everywhere_and_rules_
     ("fields", "status"),
     [
         ({"classes": ["carcinoma", "dcis"], "malignant": ["carcinoma", "dcis"]}, "indeterminate"),
+        ({"classes": ["carcinoma", "fibroadenoma"], "malignant": ["carcinoma", "fibroadenoma"]}, "indeterminate"),
         ({"classes": ["Carcinoma", "skin"], "malignant": ["Carcinoma"]}, "clear"),
         ({"classes": ["idc", "ilc"], "groups": {"carcinoma": ["idc", "ilc"]}, "malignant": ["idc", "ilc"]}, "clear"),
     ],
@@ -134,3 +136,14 @@ def test_a_training_scan_is_recognised_under_a_corrected_name(mapper, tmp_path, 
     monkeypatch.setattr(mapper, "card", mapper.card.model_copy(update={"split": split}))
     margins = margins_of(mapper, study, tmp_path)
     assert (margins["patient_role"], margins["trained_on_patient"]) == ("training", True)
+
+
+def test_a_model_of_phase_stepped_scans_clears_no_snapshot(mapper, tmp_path):
+    study = study_of_a_disc(tmp_path)
+    assert rule_for(mapper.card, study, Maps()).doubts == ()
+    rule = rule_for(mapper.card, study.model_copy(update={"phases": 1}), Maps())
+    nowhere = np.zeros_like(RIM)
+    benign = np.zeros((5, *RIM.shape), "f4")
+    margins = judge(Evidence(benign, SPECIMEN, nowhere, nowhere, pixel_size_mm=0.125, view="surface"), rule).margins
+    assert margins.status == "indeterminate"
+    assert "snapshot" in margins.reason

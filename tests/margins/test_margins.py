@@ -128,3 +128,10 @@ def test_a_region_is_outlined_at_half_its_peak_and_a_wide_fringe_stays_doubtful(
     assert np.array_equal(margins.malignant, tumour)
     assert margins.closest_margin_mm == pytest.approx(4.5, abs=0.1)
     assert margins.status == "indeterminate"
+
+
+def test_a_small_core_at_the_outline_is_not_lost_beside_a_deep_tumour():
+    rule = replace(SCORED, threshold=0.1, power=1, clear_below=0.5, trims_regions=True)
+    bridge = (abs(Y - 100) < 2) & (X > 120) & (X < 200)
+    risk = np.maximum(0.9 * (disc(100, 120, 25) | disc(100, 195, 5)), 0.2 * bridge)
+    assert measure_margins(risk, NONE, SPECIMEN, rule, pixel_size_mm=0.1, view="slice").status == "indeterminate"

@@ -234,3 +234,10 @@ def test_every_scan_is_held_out_of_the_map_that_judges_it():
     assert {scan.patient: fold for scan, fold in fast.held_out_scans()} == fast.fold_of_patient
     assert sorted(fast.fold_of_patient) == ["Ann", "Bea", "Cat", "Val"]
     assert {scan.patient for scan, _ in listed_plan("paper").held_out_scans()} == {"Val"}
+
+
+def test_labels_that_are_points_or_lines_train_on_patches_but_still_set_limits():
+    plan = listed_plan("fast")
+    plan = replace(plan, scans=[scan._replace(has_broad_labels=False) for scan in plan.scans])
+    assert "segmenter" not in [step.name for step in plan.steps]
+    assert {scan.patient for scan, _ in plan.held_out_scans()} == {"Val"}

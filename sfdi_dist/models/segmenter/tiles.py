@@ -124,8 +124,10 @@ class TileBatches:
         self._cumulative_chances = [np.cumsum(_balanced_chances(sources, fold)) for fold in range(folds)]
         self._shading = _shading_basis()
 
-    def __call__(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
-        """`count` examples for each member.
+    def __call__(
+        self, rng: np.random.Generator, count: int, zoom_spread: float = _ZOOM_SPREAD
+    ) -> tuple[np.ndarray, ...]:
+        """`count` examples for each member. The log of their magnification has the spread `zoom_spread`.
 
         Returns
         -------
@@ -143,7 +145,7 @@ class TileBatches:
         around = self._first_of_scan[own] + rng.integers(self._count_of_scan[own])  # any tissue of that scan
 
         is_warped = rng.random(members * count) < _WARPED_SHARE
-        zoom = np.exp(rng.normal(0, _ZOOM_SPREAD, members * count) * is_warped)
+        zoom = np.exp(rng.normal(0, zoom_spread, members * count) * is_warped)
         contrast = np.exp(rng.normal(0, _CONTRAST_SPREAD, members * count))
         of_tile = np.arange(members * count).repeat(TILES_PER_EXAMPLE)
         own_texture, own_mask = self._cut(own, is_warped[of_tile], zoom[of_tile], rng)

@@ -23,13 +23,14 @@ _BYTES_PER_PIECE = 5 * SOURCE**2  # a float32 and a bool for each pixel
 _FULL_WEIGHT_FROM = 64  # cells; a smaller area's loss counts in proportion
 _GAUSSIAN_BATCHES = 24
 _GAUSSIAN_EXAMPLES = 128
+_FAMILIAR_ZOOM_SPREAD = 0.4  # wider than in training, so that a known texture of unusual size is not unfamiliar
 _TILE = 520  # pixels
 _CELLS_PER_SCAN = 2000  # from which the trust is fitted
 _TRUST_BOUNDS = 0, 2
 _UNFITTED_TRUST = 0.5
 _OVERCONFIDENCE = 0.003  # a penalty, lest a few patients without a mistake make the model certain
 _SPECTRUM_COST = 0.05  # it must earn its trust, as blood and shape disturb it more than they do texture
-_FAMILIAR_SCANS = 0.9
+_FAMILIAR_SCANS = 0.97
 _NOVELTY_ALLOWANCE = 2  # over the number of held-out scans: new patients can be more novel than the few seen
 
 
@@ -117,7 +118,7 @@ def _class_gaussians(
     networks: Sequence[TextureNetwork], batches: TileBatches, rng: np.random.Generator
 ) -> list[ClassGaussians]:
     """For each member, how its features of whole examples are spread in each class."""
-    drawn = [batches(rng, _GAUSSIAN_EXAMPLES) for _ in range(_GAUSSIAN_BATCHES)]
+    drawn = [batches(rng, _GAUSSIAN_EXAMPLES, _FAMILIAR_ZOOM_SPREAD) for _ in range(_GAUSSIAN_BATCHES)]
     gaussians = []
     for fold, network in enumerate(networks):
 
