@@ -46,6 +46,7 @@ app = typer.Typer(
 
 
 def _options(context: Context) -> "Options":
+    """The running command's options: its settings file, its cluster, and the settings that its flags change."""
     from sfdi_dist.commands.options import Options
 
     given = context.params

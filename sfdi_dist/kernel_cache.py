@@ -30,7 +30,8 @@ class _KernelCache(FunctionCache):
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         # Numba calls this before each compilation. Any earlier, the kernel's helpers may not be defined yet.
-        digest = hashlib.sha256(_describe(self._kernel, set()).encode()).hexdigest()[:16]
+        description = _describe(self._kernel, set())
+        digest = hashlib.sha256(description.encode()).hexdigest()[:16]
         name = f"{self._kernel.__module__}.{self._kernel.__name__}-{digest}.{sys.implementation.cache_tag}"
         self._cache_file = IndexDataCacheFile(self.cache_path, name, source_stamp=digest)
         return super().load_overload(signature, target_context)
@@ -47,7 +48,9 @@ def _describe(value: Any, seen: set[FunctionType]) -> str:
     if isinstance(value, set | frozenset):
         return str(sorted(_describe(item, seen) for item in value))
     if isinstance(value, tuple | list):
-        return f"{_describe(type(value), seen)}({', '.join(_describe(item, seen) for item in value)})"
+        kind = _describe(type(value), seen)
+        items = ", ".join(_describe(item, seen) for item in value)
+        return f"{kind}({items})"
     if isinstance(value, CodeType):
         return _describe((value.co_code, value.co_names, value.co_consts), seen)
     if isinstance(value, EnumMeta):
@@ -58,6 +61,7 @@ def _describe(value: Any, seen: set[FunctionType]) -> str:
 
 
 def _describe_function(function: FunctionType, seen: set[FunctionType]) -> str:
+    """Text for all that a function compiles from: its code, arguments, closure and globals, but not its docstring."""
     if function in seen:
         return f"{function.__module__}.{function.__name__}"
     seen.add(function)
@@ -67,7 +71,7 @@ def _describe_function(function: FunctionType, seen: set[FunctionType]) -> str:
         constants[0] = None  # as in a function without a docstring
     parts = [
         code.replace(co_consts=tuple(constants)),
-        code.co_varnames[: code.co_argcount],
+        code.co_varnames[: code.co_argcount],  # the names of its arguments
         function.__defaults__,
         function.__annotations__,
         [cell.cell_contents for cell in function.__closure__ or ()],
@@ -88,6 +92,7 @@ def _globals_read(function: FunctionType) -> dict[str, Any]:
 
 
 def _names_in(code: CodeType) -> set[str]:
+    """The names of the globals and attributes that this code uses."""
     names = set(code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):  # an inner function or a comprehension

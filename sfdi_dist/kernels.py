@@ -24,7 +24,7 @@ _CACHE_LINE_BYTES = 64
 # A float32 is 2^exponent × mantissa. Its low 23 bits hold the mantissa, and the next 8 hold exponent + 127.
 MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
-_BITS_OF_ROOT_HALF = 0x3F3504F3
+_BITS_OF_ROOT_HALF = 0x3F3504F3  # the float32 √½, read as an integer
 _LN_2 = 0.6931471805599453
 
 

@@ -30,10 +30,10 @@ def source_digest(*modules: str) -> str:
     A SHA-256, as 64 hexadecimal digits.
     """
     # Parsing takes a fifth of a second, so the answer is kept in the user's cache folder until any file changes.
-    question = hashlib.sha256(f"{sorted(modules)} {_digest_of_all_text()}".encode()).hexdigest()
-    kept = user_cache_path("sfdi-dist") / "source-digests" / question
+    cache_key = hashlib.sha256(f"{sorted(modules)} {_digest_of_all_text()}".encode()).hexdigest()
+    kept = user_cache_path("sfdi-dist") / "source-digests" / cache_key
     with suppress(OSError, ValueError):  # absent or damaged
-        answer = bytes.fromhex(kept.read_text("ascii")).hex()
+        answer = bytes.fromhex(kept.read_text("ascii")).hex()  # a ValueError unless it is hexadecimal
         if len(answer) == _DIGEST_DIGITS:
             return answer
     answer = _digest_by_parsing(modules)
@@ -118,7 +118,8 @@ def _code_digest(module: str) -> str:
 def _describe(node: object) -> str:
     """A syntax tree as text. Unlike `ast.dump`, it leaves out docstrings, and empty fields, which vary with Python."""
     if isinstance(node, list):
-        return "[" + ",".join(_describe(item) for item in node if not _is_docstring(item)) + "]"
+        items = [_describe(item) for item in node if not _is_docstring(item)]
+        return "[" + ",".join(items) + "]"
     if isinstance(node, ast.AST):
         fields = [f"{name}={_describe(value)}" for name, value in ast.iter_fields(node) if value not in (None, [])]
         return f"{type(node).__name__}({','.join(fields)})"

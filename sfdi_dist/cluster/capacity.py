@@ -54,6 +54,7 @@ class NodeGroup(NamedTuple):
 
 
 def _autoscaler_config(gcs_address: str) -> dict[str, Any]:
+    """The autoscaler's launcher file, or the node types that the environment declares in its place."""
     declared = os.environ.get(NODE_TYPES)
     if declared:
         return {"available_node_types": yaml.safe_load(declared)}
@@ -102,11 +103,12 @@ class Capacity:
         room = 0
         for group in self.nodes:
             fits = [group.resources.get(name, 0) / amount for name, amount in needs.resources().items()]
+            # The scarcest resource decides how many fit on one node.
             room += group.size * int(min(fits))
         return room
 
     def askable(self, needs: Needs) -> Needs:
-        """What to ask Ray for. An autoscaler that does not know its nodes' memory adds none for work that asks some."""
+        """`needs`, without its memory if some nodes' memory is unknown: the autoscaler would never add those."""
         if any(group.resources.get("memory") == _UNKNOWN for group in self.nodes):
             return replace(needs, memory=0)
         return needs

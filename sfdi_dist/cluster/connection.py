@@ -68,7 +68,7 @@ def _join_cluster(address: str) -> None:
 
 
 def _start_private_ray(scratch_folder: str) -> None:
-    """The scratch folder stands in for the head's home, and holds the workers' temporary files."""
+    """Start Ray on this machine. The scratch folder is its home folder, and holds its workers' temporary files."""
     import ray
 
     internals.declare_not_in_a_cloud(Path(scratch_folder))
@@ -146,7 +146,7 @@ def fan_out(
 
 
 def _next_finished(running: dict[Any, Key]) -> tuple[Key, Any]:
-    """Wait for any of these tasks, and take it out."""
+    """Wait for any task of `running` to end, remove it from there, and return its key with its result or error."""
     import ray
 
     (finished,), _ = ray.wait(list(running))

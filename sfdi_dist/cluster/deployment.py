@@ -21,7 +21,9 @@ from sfdi_dist.study.readers import LARGEST_SCAN
 _NAME_PREFIX = "sfdi-map-"
 _MOST_REPLICAS = 200
 _LONGEST_SCAN_S = 600  # a replica answers nothing while it maps
-_QUEUE_MUST_LAST_S = 3  # before a service adds a replica; one client's requests overlap in Serve's count for less
+# A service adds a replica only once its queue has lasted this long. For a shorter time, Serve can count one client's
+# successive requests as overlapping.
+_QUEUE_MUST_LAST_S = 3
 _INGRESS_REQUESTS = 1000  # more than the service's queue holds, so that it is the service that answers 429
 _A_TRACE = 0.001  # of a resource, to be placed on the node that has it
 
@@ -37,6 +39,7 @@ class Scaling:
 
 
 def _mapper_application(settings: Settings, model: HeldModel, needs: Needs, scaling: Scaling, most_bytes: int) -> Any:
+    """The Serve application of the map replicas, each of which takes one scan at a time."""
     deployment = serve.deployment(
         MapReplica,
         ray_actor_options=needs.options(),
@@ -111,7 +114,7 @@ def _start(application: Any, name: str) -> Any:
 
 
 def _delete_orphans() -> None:
-    """Applications outlive the job that made them, if it is killed."""
+    """Delete the Serve applications that killed jobs have left behind. Each has its job's id in its name."""
     dead_jobs = internals.dead_job_ids()
     for name in serve.status().applications:
         job_id, _, _ = name.removeprefix(_NAME_PREFIX).partition("-")

@@ -29,7 +29,7 @@ WAIT_A_DAY_FOR_NODES = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(24 * 60 * 
 
 
 def declare_not_in_a_cloud(home: Path) -> None:
-    """Write the file without which a head, started with this home, asks cloud metadata addresses where it is."""
+    """Write a file in `home` that says Ray runs locally. Without it, Ray probes the cloud metadata addresses."""
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
 
 
@@ -70,7 +70,7 @@ def delete_without_waiting(application_name: str) -> None:
 
 
 def keep_replica_on_loopback(node_address: str) -> None:
-    """Once its constructor returns, a replica opens a gRPC port on every interface. Ray has no setting for that."""
+    """Patch Serve to open this replica's gRPC port on `node_address` alone. By itself it uses every interface."""
     from ray.serve._private import replica
 
     add_port = replica.add_port_to_grpc_server

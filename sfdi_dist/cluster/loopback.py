@@ -37,6 +37,7 @@ def _tie_to_loopback(listener: socket.socket) -> None:
 
 
 def _can_confine() -> bool:
+    """Whether this system can tie a socket to the loopback device."""
     try:
         with socket.socket() as trial:
             _tie_to_loopback(trial)
@@ -55,11 +56,12 @@ def require_safe_ports() -> None:
 
 
 def _own_sockets(port: int) -> list:
+    """This process's TCP sockets on a local port, as psutil describes them."""
     return [link for link in psutil.Process().net_connections("tcp") if link.laddr.port == port]
 
 
 def _confine_when_open(port: int, server_started: threading.Event) -> None:
-    """Watch for the port, since TensorFlow opens it long before it returns to Python."""
+    """Tie the port to loopback as soon as it opens. TensorFlow opens it long before it returns to Python."""
     is_last_look = False
     listeners: list = []
     while not listeners and not is_last_look:

@@ -29,7 +29,7 @@ def rehearse(mapper: Mapper, provenance: Provenance) -> None:
 
 
 def _read_raw_frames(folder: str, light_model: str) -> None:
-    """The simulator cannot imitate every instrument, but the same kernels demodulate them all."""
+    """Simulate and read a small raw scan, to compile the demodulation kernels, which all instruments share."""
     cohort = Cohort(patients=1, shape=_SHAPE)
     cohort.write_sample(folder, 0)
     study = load_study(cohort.write_study(folder), light_model=light_model)

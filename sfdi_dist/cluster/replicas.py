@@ -88,7 +88,8 @@ class Replicas:
         running: set[asyncio.Task[tuple[str, Outcome | SfdiError]]] = set()
         with asyncio.Runner() as runner:  # leaving it cancels whatever still runs
             while stop is None or not stop.is_set():
-                for sample in islice(waiting, self._most - len(running)):
+                free_replicas = self._most - len(running)
+                for sample in islice(waiting, free_replicas):
                     running.add(runner.get_loop().create_task(self._map_sample(study, sample, out)))
                 if not running:
                     return
@@ -116,5 +117,6 @@ class Replicas:
         except (KeyError, RayError, RayServeException):  # deleted, or Serve itself is down
             return ReplicaStatus(ready=0, is_well=False)
         ready = deployment.replica_states.get("RUNNING", 0)
+        # Having no replica is fine if Serve has scaled down to zero, and is not trying to start one.
         is_idle = deployment.status in ("HEALTHY", "DOWNSCALING") and "STARTING" not in deployment.replica_states
         return ReplicaStatus(ready, is_well=ready > 0 or is_idle)

@@ -23,7 +23,7 @@ PROGRESS = "checkpoints/progress.json"
 _MOST_GPUS = 4
 _MOST_CPUS = 8
 
-_FAILED_STARTS = 10  # of the workers, as when a spot node is taken back while they start
+_FAILED_STARTS = 10  # how often the workers may fail to start, as when a spot node is taken back meanwhile
 _READ_PROGRESS_EVERY_S = 1
 
 
@@ -104,6 +104,7 @@ def _first_cause(error: BaseException) -> BaseException:
 
 
 def _worker(config: dict[str, Any]) -> None:
+    """What Ray Train calls in each worker's process."""
     os.environ["OMP_NUM_THREADS"] = str(config["cpus"])
     from sfdi_dist.cluster.train_worker import train_worker  # it imports TensorFlow, which the driver does without
 
@@ -113,7 +114,7 @@ def _worker(config: dict[str, Any]) -> None:
 
 @contextmanager
 def _progress_shown(path: str) -> Iterator[None]:
-    """The workers may be on other machines, so they say how far they are through a file."""
+    """Show progress bars during the block, from the JSON file that the workers write, perhaps on other machines."""
     ended = threading.Event()
 
     def watch() -> None:

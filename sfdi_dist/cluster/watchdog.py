@@ -34,6 +34,7 @@ def _owner_has_finished() -> bool:
 
 
 def _watch(scratch_folder: str) -> None:
+    """Keep track of Ray's processes until the owner ends. Then kill those that are left, and delete the folder."""
     owner = psutil.Process().parent()
     processes: set[psutil.Process] = set()
     while not _owner_has_finished():

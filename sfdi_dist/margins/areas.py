@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 _DIAGONALS_TOO = np.ones((3, 3), bool)
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # so that a rounding error does not drop an area of exactly the least size
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Area:
 
     def score(self, risk: np.ndarray, power: float, pixel_area_mm2: float) -> float:
         """Its area in mm², with each pixel weighted by its probability of malignancy `risk` to this `power`."""
-        return float(np.sum(self.pixels_of(risk) ** power, dtype=float)) * pixel_area_mm2
+        weights = self.pixels_of(risk) ** power
+        return float(np.sum(weights, dtype=float)) * pixel_area_mm2
 
 
 def connected_areas(mask: np.ndarray, least_pixels: float) -> list[Area]:

@@ -1,4 +1,9 @@
-"""Telling a black or a white backdrop from tissue. Whatever is in doubt is left as tissue."""
+"""Telling a black or a white backdrop from tissue. Whatever is in doubt is left as tissue.
+
+R is reflectance. "Planar" is R at the lowest spatial frequency, and "stripes" is R at the telling frequency: the
+scanned one that best tells paper, which keeps stripes sharp, from tissue, which blurs them. A "sheet" is a white
+backdrop of paper or gauze.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,7 +57,7 @@ def dark_pixels(brightness: np.ndarray) -> np.ndarray:
     """Where R at the brightest wavelength (y, x) is far under the specimen's, and dark in absolute terms too."""
     sampled = brightness[::_STEP, ::_STEP]
     lit = sampled[sampled > backdrop_level(0)]
-    typical = np.percentile(lit, 90) if lit.size else 0
+    typical = np.percentile(lit, 90) if lit.size else 0  # the specimen's R, by its brighter parts
     return brightness <= backdrop_level(typical)
 
 
@@ -75,26 +80,32 @@ def black_backdrop(planar: np.ndarray, dark: np.ndarray, pixel_size_mm: float) -
     dark_edge = frame_edge(dark)
     if not dark_edge.any():
         return np.zeros_like(dark)
-    examples = frame_edge(planar)[:, dark_edge]
-    usual = np.median(examples, axis=1)
+    examples = frame_edge(planar)[:, dark_edge]  # (wavelength, pixel)
+    usual = np.median(examples, axis=1)  # (wavelength,)
+    # A dark part of the edge that neither surrounds the specimen nor is truly black may be dark tissue.
     if dark_edge.mean() < _SURROUNDS_FROM and usual.max() > _BLACK_BELOW:
         return np.zeros_like(dark)
 
-    deviation = _DEVIATIONS_PER_MEDIAN * np.median(np.abs(examples - usual[:, None]), axis=1)
+    median_deviation = np.median(np.abs(examples - usual[:, None]), axis=1)
+    deviation = _DEVIATIONS_PER_MEDIAN * median_deviation  # a standard deviation that ignores outliers
     tolerance = np.maximum(_BLACK_DEVIATIONS * deviation, _BLACK_VARIES_BY * usual + _BLACK_SLACK)
     brighter = (planar > (usual + tolerance)[:, None, None]).any(axis=0)
     # Blood on the backdrop darkens it too, but not in red.
     darker = (planar < (usual - tolerance)[:, None, None]).all(axis=0)
-    ink = _without_thin_parts(dark & (brighter | darker), _odd_pixels(_THINNEST_INK_MM, pixel_size_mm))
+    unlike_backdrop = dark & (brighter | darker)
+    ink = _without_thin_parts(unlike_backdrop, _odd_pixels(_THINNEST_INK_MM, pixel_size_mm))
     return dark & ~ink
 
 
 def _odd_pixels(length_mm: float, pixel_size_mm: float) -> int:
     """The side of a filter that is about this long: an odd number of pixels, and at least three."""
-    return 2 * max(1, round((length_mm / pixel_size_mm - 1) / 2)) + 1
+    pixels = length_mm / pixel_size_mm
+    radius = max(1, round((pixels - 1) / 2))
+    return 2 * radius + 1
 
 
 def _without_thin_parts(mask: np.ndarray, side: int) -> np.ndarray:
+    """A mask (y, x) without the parts that are thinner than `side` pixels: a morphological opening."""
     if np.count_nonzero(mask) < side**2:
         return np.zeros_like(mask)
     return ndimage.maximum_filter(ndimage.minimum_filter(mask, side), side)
@@ -141,7 +152,8 @@ def _shows_blood(wavelengths_nm: Sequence[float]) -> bool:
 def _is_paper_in_red(look: _Look, frequencies: Sequence[float], leeway: float = 1) -> np.ndarray:
     """Where it is bright and yet keeps stripes sharp. A `leeway` under 1 lets it blur them more."""
     planar, stripes = reflectance(frequencies, **_PAPER)
-    return (look.red >= planar) & (look.sharpness >= leeway * stripes / planar)
+    least_sharpness = leeway * stripes / planar
+    return (look.red >= planar) & (look.sharpness >= least_sharpness)
 
 
 def _is_white(
@@ -169,7 +181,7 @@ class _Sheet:
     frequencies: Sequence[float]
 
     def matches(self, look: _Look) -> np.ndarray:
-        """Where it is this sheet: clean, or if tissue would show its colour, in shade or lightly stained."""
+        """Where (y, x) it looks like this sheet. If the wavelengths show blood, shade and light stains count too."""
         clean = _is_white(look, self.wavelengths_nm, self.frequencies, _LEEWAY_ONCE_FOUND)
         clean &= look.red >= _LIKE_WHITE_FROM * self.red
         clean &= look.sharpness >= _LIKE_WHITE_FROM * self.sharpness
@@ -214,9 +226,11 @@ def white_backdrop(
     frequencies = [frequencies_per_mm[lowest], frequencies_per_mm[telling]]
 
     sampled = cube[..., ::_STEP, ::_STEP]
-    could_be_white = np.count_nonzero(sampled[:, lowest].min(axis=0) >= _DULLEST_WHITE)
-    if frequencies[0] == 0 and could_be_white < _LEAST_WHITE_EDGE * min(sampled.shape[-2:]):
+    bright_count = np.count_nonzero(sampled[:, lowest].min(axis=0) >= _DULLEST_WHITE)
+    fewest_for_a_sheet = _LEAST_WHITE_EDGE * min(sampled.shape[-2:])
+    if frequencies[0] == 0 and bright_count < fewest_for_a_sheet:
         return None  # which spares a coloured specimen on black the work below
+    # Find the sheet, and learn its usual look, on the sampled pixels.
     coarse = _Look.of(sampled[:, lowest], sampled[:, telling], wavelengths_nm).averaged(3)
     white = _is_white(coarse, wavelengths_nm, frequencies)
     if not _lies_under_the_specimen(white, dark[::_STEP, ::_STEP]):
@@ -224,9 +238,10 @@ def white_backdrop(
     sheet = _Sheet(np.median(coarse.red[white]), np.median(coarse.sharpness[white]), wavelengths_nm, frequencies)
 
     weave = _odd_pixels(_WEAVE_MM, pixel_size_mm)
+    # Then match every pixel against that look, averaged over `weave` pixels to smooth out gauze's threads.
     look = _Look.of(cube[:, lowest], cube[:, telling], wavelengths_nm)
     plainly = sheet.matches(look.averaged(weave))
-    # Averaging blurs the specimen's edge, so near it each pixel speaks for itself.
+    # Averaging blurs the specimen's edge, so near it each pixel is matched without averaging.
     well_inside = ndimage.minimum_filter(plainly, weave)
     near = ndimage.maximum_filter(plainly, 2 * weave + 1)
     clean = well_inside | (near & sheet.matches(look))
@@ -254,17 +269,19 @@ def _stained_gauze(
     least, most = usual_roughness * np.array(_WEAVE_WITHIN)
     woven = (roughness > least) & (roughness < most) & (mean_red >= _DEEPEST_SHADE * sheet.red)
 
-    departure = np.abs(look.sharpness / sheet.sharpness - 1)
+    departure = np.abs(look.sharpness / sheet.sharpness - 1)  # (y, x), as a share of the sheet's sharpness
     tolerance = 2 * np.median(departure[well_inside][::_STEP]) + _STAIN_SHARPNESS_SLACK
     like_sheet = woven & (ndimage.uniform_filter(departure, weave) <= tolerance)
     # The specimen's own edge is rough too, so a band of stain is left along it.
     reached = ndimage.minimum_filter(like_sheet | clean, _odd_pixels(_WEAVE_MM / 2, pixel_size_mm))
     reached &= departure <= tolerance
     reached &= ndimage.maximum_filter(clean, _odd_pixels(2 * _WIDEST_STAIN_MM, pixel_size_mm))
+    # Keep only the stains that are connected to the clean sheet.
     return ndimage.binary_propagation(clean, mask=clean | reached)
 
 
 def _lies_under_the_specimen(white: np.ndarray, dark: np.ndarray) -> bool:
+    """Whether `white` (y, x) is a backdrop: it reaches the frame's edge, or forms the rim of all that is not `dark`."""
     if frame_edge(white).mean() >= _LEAST_WHITE_EDGE:
         return True
     if not white.any():

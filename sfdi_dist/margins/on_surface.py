@@ -10,7 +10,7 @@ from sfdi_dist.margins.areas import Area, connected_areas
 from sfdi_dist.optics.surface import STEEPEST_DEGREES, slopes_of, tilt_cosine
 
 _LEAST_COSINE = float(np.cos(np.radians(STEEPEST_DEGREES)))
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # so that a rounding error does not drop an area of exactly the least size
 _STEP_PIXELS = 2  # between the points at which a path's height is read; single pixels would add up its noise
 _MOST_STARTS = 256  # points of a region's rim from which paths are tried
 _ENDS_FOR_EACH_START = 32
@@ -40,6 +40,7 @@ class SpecimenSurface:
 
     def connected_areas(self, mask: np.ndarray, least_mm2: float) -> list[Area]:
         """The connected parts of a mask (y, x) that show at least this much of the surface."""
+        # Counting pixels is quick, and rules out the parts that would be too small even on the steepest slope.
         largest_pixel_mm2 = self.pixel_size_mm**2 if self.areas_mm2 is None else self.areas_mm2.max()
         candidates = connected_areas(mask, least_mm2 / largest_pixel_mm2)
         return [area for area in candidates if self.area_mm2(area.mask, area.box) >= least_mm2 - _ROUNDING]
@@ -108,13 +109,14 @@ def _shortest_from(
     """As `shortest_path`, from one pixel to the outline's nearest pixel and to some of the others within `reach`."""
     _, nearest = outline.query(start)
     within_reach = np.array(outline.query_ball_point(start, reach, return_sorted=True), int)
-    ends = outline.data[np.append(_thinned(within_reach, _ENDS_FOR_EACH_START), nearest)]
-    flat_lengths = np.linalg.norm(ends - start, axis=1)
+    end_indices = np.append(_thinned(within_reach, _ENDS_FOR_EACH_START), nearest)
+    ends = outline.data[end_indices]  # (path, row and column)
+    flat_lengths = np.linalg.norm(ends - start, axis=1)  # (path,), in pixels as seen from above
 
     steps = max(1, round(flat_lengths.max() / _STEP_PIXELS))
     points = np.linspace(start, ends, steps + 1)  # (point, path, row and column)
     heights = ndimage.map_coordinates(height_mm, np.moveaxis(points, -1, 0), order=1, mode="nearest")
-    rises = np.diff(heights, axis=0) / pixel_size_mm
+    rises = np.diff(heights, axis=0) / pixel_size_mm  # (step, path), in pixels
     lengths = np.hypot(flat_lengths / steps, rises).sum(axis=0)
     best = int(lengths.argmin())
     return float(lengths[best]), [start.tolist(), ends[best].tolist()]
@@ -122,4 +124,5 @@ def _shortest_from(
 
 def _thinned(items: np.ndarray, most: int) -> np.ndarray:
     """Evenly spread items, no more than `most` of them."""
-    return items[:: len(items) // most + 1]
+    step = len(items) // most + 1
+    return items[::step]

@@ -10,7 +10,8 @@ from sfdi_dist.optics.quality import UNMEASURED, Quality
 
 _SPECK = 64  # pixels; a smaller bright thing is dust, and a smaller gap is no backdrop
 _SHEET_EDGE = 11  # pixels, across the blur between a white sheet and a black table beyond it
-_HIDDEN = np.uint8(UNMEASURED & ~Quality.LOW_SIGNAL)  # a dark pixel was measured, and may be backdrop
+# The flags of a pixel whose look is unknown. Low signal is not one: a dark pixel was measured, and may be backdrop.
+_HIDDEN = np.uint8(UNMEASURED & ~Quality.LOW_SIGNAL)
 
 
 def find_specimen(
@@ -43,8 +44,8 @@ def find_specimen(
     -------
     bool (y, x), true on the specimen.
     """
-    planar = cube[:, np.argmin(frequencies_per_mm)]
-    brightness = np.fmax.reduce(planar)
+    planar = cube[:, np.argmin(frequencies_per_mm)]  # (wavelength, y, x)
+    brightness = np.fmax.reduce(planar)  # (y, x), at the brightest wavelength that is not NaN
     hidden = ((flags & _HIDDEN) != 0) | ~np.isfinite(planar).all(axis=0)
     glare = (flags & np.uint8(Quality.SATURATED)) != 0
     too_dark = dark_pixels(brightness)
@@ -68,20 +69,23 @@ def _parts_with(evidence: np.ndarray, *, within: np.ndarray) -> np.ndarray:
     parts, count = ndimage.label(within)
     fewest_pixels = min(_SPECK, within.size // 4)
     if count == 1:  # the usual case, which needs no counting by part
-        return within & (np.count_nonzero(evidence & within) >= fewest_pixels)
-    kept = np.bincount(parts[evidence], minlength=count + 1) >= fewest_pixels
-    kept[0] = False
+        has_enough = np.count_nonzero(evidence & within) >= fewest_pixels
+        return within & has_enough
+    evidence_by_part = np.bincount(parts[evidence], minlength=count + 1)
+    kept = evidence_by_part >= fewest_pixels
+    kept[0] = False  # number 0 is all that lies outside `within`
     return kept[parts]
 
 
 def _with_holes_filled(specimen: np.ndarray) -> np.ndarray:
     """Add every gap but those that reach the frame's edge and are more than a speck."""
     gaps, count = ndimage.label(~specimen)
-    outside = np.zeros(count + 1, bool)
+    outside = np.zeros(count + 1, bool)  # by a gap's number, whether it is backdrop
     outside[frame_edge(gaps)] = True
-    outside[0] = False
+    outside[0] = False  # number 0 is the specimen
     if np.count_nonzero(outside) == 1:  # the usual case, which needs no counting by gap
         backdrop = gaps == int(outside.argmax())
         return ~backdrop if np.count_nonzero(backdrop) >= _SPECK else np.ones_like(specimen)
-    outside &= np.bincount(gaps.ravel(), minlength=count + 1) >= _SPECK
+    pixels_by_gap = np.bincount(gaps.ravel(), minlength=count + 1)
+    outside &= pixels_by_gap >= _SPECK
     return ~outside[gaps]

@@ -58,8 +58,10 @@ def in_tiles(pixels: np.ndarray, width: int) -> list[np.ndarray]:
     if pixels.size < _TILES_EACH_WAY**2 * _SMALLEST_TILE:
         return [pixels]
     tiles = []
+    # The indices run row by row, so equal shares are horizontal bands. Each band is then cut by column.
     for band in np.array_split(pixels, _TILES_EACH_WAY):
-        across_band = band[np.argsort(band % width, kind="stable")]
+        columns = band % width
+        across_band = band[np.argsort(columns, kind="stable")]
         tiles += [np.sort(tile) for tile in np.array_split(across_band, _TILES_EACH_WAY)]
     return tiles
 
@@ -80,7 +82,11 @@ def summarise(regions: Sequence[Sequence[np.ndarray]], values: np.ndarray, flags
     """
     usable = ((flags == 0) & np.isfinite(values)).ravel()
     flat_values = values.ravel()
-    return [_summary([flat_values.take(tile)[usable.take(tile)] for tile in tiles]) for tiles in regions]
+    summaries = []
+    for tiles in regions:
+        values_by_tile = [flat_values.take(tile)[usable.take(tile)] for tile in tiles]
+        summaries.append(_summary(values_by_tile))
+    return summaries
 
 
 def _summary(values_by_tile: list[np.ndarray]) -> Summary:
@@ -100,11 +106,12 @@ def _summary(values_by_tile: list[np.ndarray]) -> Summary:
 
 
 def _median(values: np.ndarray) -> float:
-    """np.median takes several times as long, since it selects three values at once. This reorders `values`."""
+    """The median, several times quicker than np.median's. This reorders `values`."""
     middle = values.size // 2
     values.partition(middle)
     if values.size % 2 == 1:
         return float(values[middle])
+    # The lower of the two middle values is the largest of those before `middle`.
     return (float(values[:middle].max()) + float(values[middle])) / 2
 
 
@@ -115,6 +122,8 @@ def _half_width_of_interval(totals: np.ndarray, counts: np.ndarray) -> float:
     independent, so they are taken as the clusters of a cluster sample, and the mean as a ratio estimate.
     """
     tiles = len(counts)
-    residuals = totals - counts * totals.sum() / counts.sum()
+    expected_totals = counts * totals.sum() / counts.sum()  # if every tile had the region's mean
+    residuals = totals - expected_totals
     standard_error = math.sqrt(tiles / (tiles - 1) * np.square(residuals).sum()) / counts.sum()
-    return float(special.stdtrit(tiles - 1, (1 + _CONFIDENCE) / 2) * standard_error)
+    t_quantile = special.stdtrit(tiles - 1, (1 + _CONFIDENCE) / 2)  # of Student's t, two-sided
+    return float(t_quantile * standard_error)

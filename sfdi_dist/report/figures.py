@@ -66,10 +66,10 @@ def _views(image: np.ndarray, instrument: Instrument) -> Iterator[tuple[str, np.
     title = "CIE 1931 colour" if has_true_colour(wavelengths) else "Reflectance"
     yield title, true_colour(image[instrument.lowest_channels], wavelengths)
 
-    cube = image.reshape(len(wavelengths), -1, *image.shape[1:])
+    cube = image.reshape(len(wavelengths), -1, *image.shape[1:])  # (wavelength, frequency, y, x)
     for index, fx in enumerate(instrument.frequencies_per_mm[:_MOST_FREQUENCIES]):
         mean = cube[:, index].mean(axis=0)
-        low, high = np.nanpercentile(mean[::3, ::3], [0.5, 99.5])
+        low, high = np.nanpercentile(mean[::3, ::3], [0.5, 99.5])  # a sample of the pixels is enough
         yield f"fx = {fx:g} mm⁻¹", np.clip(mean, low, high)
 
 
@@ -84,7 +84,8 @@ def _mosaic_panels(
     """A panel for each view of the patches' mosaic."""
     views = dict(_views(_mosaic(patches, columns, gap), instrument))
     height_over_width = math.ceil(len(patches) / columns) / columns
-    figure, panels = figure_with_panels(len(views), 3, (3.8, 0.5 + 3.3 * height_over_width))
+    height_inches = 0.5 + 3.3 * height_over_width  # the title, and the picture
+    figure, panels = figure_with_panels(len(views), most_columns=3, panel_inches=(3.8, height_inches))
     for panel, (title, picture) in zip(panels, views.items(), strict=True):
         panel.imshow(picture, cmap="cividis", extent=extent)
         panel.set_title(title)
@@ -112,7 +113,7 @@ def reconstructions(real: np.ndarray, by_units: Mapping[int, np.ndarray], instru
     patches = np.concatenate([real, *by_units.values()])
     figure, panels = _mosaic_panels(patches, instrument, columns=len(real), gap=1)
     names = ["real", *(f"{units} units" for units in by_units)]
-    row_height = real.shape[1] + 1
+    row_height = real.shape[1] + 1  # pixels, with the gap
     row_middles = (np.arange(len(names)) + 0.5) * row_height - 1
     for panel in panels:
         panel.set_yticks(row_middles, names)
@@ -197,11 +198,12 @@ def _confusion_matrix(panel: Axes, counts: np.ndarray, classes: Sequence[str]) -
 
 
 def evaluation(variants: Mapping[str, Any], classes: Sequence[str]) -> bytes:
-    """Every model's ROC curve, and the first's by class and its confusion matrix. `variants` is evaluation.json's."""
+    """Three panels from evaluation.json's `variants`: each model's ROC, the first's ROC by class, and its confusion."""
     figure, (overall, by_class, confusion) = figure_with_panels(3, 3, (3.8, 3.8))
     scores = {name: variant["patches"] for name, variant in variants.items()}
     first = next(iter(scores.values()))
-    roc_curves(overall, "Malignant against the rest", {name: own["malignant_roc"] for name, own in scores.items()})
+    malignant_curves = {name: score["malignant_roc"] for name, score in scores.items()}
+    roc_curves(overall, "Malignant against the rest", malignant_curves)
     roc_curves(by_class, "Each class", first["roc"])
     _confusion_matrix(confusion, np.array(first["confusion"]), classes)
     return jpeg(figure)

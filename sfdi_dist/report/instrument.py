@@ -47,13 +47,15 @@ def comparison_lines(responses: dict[str, np.ndarray], setup: Setup) -> list[str
         return []
     lines = [f"Light against {standard_of(responses)}", _row("Wavelength, nm", setup.wavelengths_nm, "g")]
     for name, response in responses.items():
-        lines.append(_row(name, response[:, setup.lowest_frequency] - 1, "+.1%"))
+        excess = response[:, setup.lowest_frequency] - 1  # (wavelength,), as a share of the standard's light
+        lines.append(_row(name, excess, "+.1%"))
     return lines
 
 
 def scan_line(scan: Scan) -> str:
     """A sample's noise, its saturation and what is known of its surface."""
-    saturated = np.mean(scan.flags & np.uint8(Quality.SATURATED) != 0)
+    is_saturated = (scan.flags & np.uint8(Quality.SATURATED)) != 0
+    saturated = np.mean(is_saturated)
     phrases = [f"{saturated:.2%} of pixels saturated"]
     if scan.noise and np.isfinite(scan.noise.typical).any():
         phrases.append(f"noise of R {np.nanmin(scan.noise.typical):.2g} to {np.nanmax(scan.noise.typical):.2g}")

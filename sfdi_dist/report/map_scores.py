@@ -1,4 +1,7 @@
-"""The scores that patches get, for the labelled pixels of a run's maps. Each class counts equally, as it does there."""
+"""Scores of a run's maps over their labelled pixels. As in the scores of patches, each class counts equally.
+
+They are added up from tallies: the counts that `tallies.class_tally` gives for one class in one sample.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +13,7 @@ from sfdi_dist.report.summary import balanced_error
 from sfdi_dist.report.tables import Row
 
 _ROLES = ("unseen", "unknown", "validation", "training")
-Bins = dict[int, float]
+Bins = dict[int, float]  # a histogram, by the number of each bin
 
 
 def scores_by_role(rows: Sequence[Row]) -> dict[str, dict[str, Any]]:
@@ -28,6 +31,7 @@ def scores_by_role(rows: Sequence[Row]) -> dict[str, dict[str, Any]]:
 
 
 def _scores(rows: Sequence[Row]) -> dict[str, float | None]:
+    """The scores of these samples together, under the keys of `terms.SCORES`."""
     hits: dict[str, Any] = defaultdict(lambda: np.zeros(2))  # by class: pixels called rightly, pixels labelled
     for row in rows:
         for name, counts in row["hits"].items():
@@ -45,7 +49,7 @@ def _scores(rows: Sequence[Row]) -> dict[str, float | None]:
     scores["sensitivity"] = _share_on_right_side(malignant, len(malignant_classes))
     scores["specificity"] = _share_on_right_side(benign, len(pixels) - len(malignant_classes))
     scores["malignant_auc"] = _area_under_roc(_added(malignant, "by_risk"), _added(benign, "by_risk"))
-    called = sum(_added(weighted, "by_risk").values())
+    called = sum(_added(weighted, "by_risk").values())  # the weight of all the pixels that have a call
     if called:
         gaps = _added(weighted, "confidence_gaps").values()
         scores["calibration_error"] = sum(abs(gap) for gap in gaps) / called
@@ -60,6 +64,7 @@ def _weighted_tallies(rows: Sequence[Row], pixels: Mapping[str, float]) -> Itera
 
 
 def _share_on_right_side(weighted: Sequence[tuple[Row, float]], classes: int) -> float | None:
+    """The share of pixels on their class's side of the threshold, averaged over this many classes."""
     if classes == 0:
         return None
     return sum(weight * tally["right_side"] for tally, weight in weighted) / classes
@@ -78,6 +83,8 @@ def _area_under_roc(malignant: Bins, benign: Bins) -> float | None:
     """The chance that a malignant pixel lies in a higher bin than a benign one. Sharing a bin counts as half."""
     if not malignant or not benign:
         return None
+    # Each array is (malignant bin, benign bin).
     pairs = np.outer(list(malignant.values()), list(benign.values()))
     order = np.sign(np.subtract.outer(list(malignant), list(benign)))
-    return float(np.average((order + 1) / 2, weights=pairs))
+    credit = (order + 1) / 2  # 1 where the malignant bin is higher, 0.5 where they are equal, else 0
+    return float(np.average(credit, weights=pairs))

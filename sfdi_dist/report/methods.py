@@ -69,7 +69,7 @@ def _data(provenance: Provenance) -> str:
 
 
 def _networks(settings: Settings, *, from_scans: bool) -> list[str]:
-    """`from_scans` says whether there were whole scans for a segmenter to learn from."""
+    """Sentences on the networks. `from_scans` says whether there were whole scans for a segmenter to learn from."""
     autoencoder = settings.autoencoder
     sentences = [
         f"With the {settings.preset} preset and seed {settings.seed}, patches of {PATCH}×{PATCH} pixels were "
@@ -87,8 +87,9 @@ def _networks(settings: Settings, *, from_scans: bool) -> list[str]:
 
 def _training(card: ModelCard) -> list[str]:
     sentences = _networks(card.settings, from_scans="segmenter" in card.mapping_keys)
+    patients = len(card.split.training) + len(card.split.validation)
     sentences.append(
-        f"The model had {_counted(len(card.split.training) + len(card.split.validation), 'patient')} in all. The "
+        f"The model had {_counted(patients, 'patient')} in all. The "
         f"classifier of patches was calibrated on {card.validation_patients} that it had not learnt from."
     )
     if card.verdict is None:
@@ -163,7 +164,8 @@ def _comparisons(variants: Mapping[str, Any]) -> list[str]:
         else:
             described.append(name)
     sentences = [f"It was compared on the same folds with {_listed(described)}."]
-    if variants[first].get("maps") and BASELINES.keys() & others:
+    has_baseline = any(name in BASELINES for name in others)
+    if variants[first].get("maps") and has_baseline:
         sentences.append(
             "A baseline's maps were pooled as the fast preset's are, and its limits were fitted by the same rule."
         )

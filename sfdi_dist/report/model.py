@@ -35,28 +35,33 @@ def patch_medians(patches: np.ndarray, provenance: Provenance) -> dict[str, np.n
         values = getattr(maps, name)
         if values is not None:
             # Unlike nanmedian, this does not warn of a patch that has no estimate at all.
-            medians[name] = np.ma.median(np.ma.masked_invalid(values), axis=-1).filled(np.nan).T
+            by_wavelength = np.ma.median(np.ma.masked_invalid(values), axis=-1)  # (wavelength, patch)
+            medians[name] = by_wavelength.filled(np.nan).T
     return medians
 
 
 def _drawn_from(pool: Pool, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Random standardised patches (n, y, x, channel) of a pool, and their labels (n,)."""
     places, labels = pool.draw(count, rng)
     return pool.patches[places[:, 0], places[:, 1]], labels
 
 
 def _as_measured(model: Model, inputs: np.ndarray) -> np.ndarray:
-    """The reflectance of that part of standardised patches which the model draws."""
+    """Standardised patches (n, y, x, channel) as reflectance, cropped to the centre that the decoder draws."""
     return model.standardiser.reflectance(centre(inputs, model.networks.sizes.crop))
 
 
 def _curves_figure(model: Model) -> bytes:
-    keys = {step_name_of(key): key for key in model.card.weights}  # one class stands for all of a step's
+    # A training step may have weights for each class. The curves of the last class are shown for it.
+    keys = {step_name_of(key): key for key in model.card.weights}
     return figures.curves({name: model.card.read_curves(model.folder, key) for name, key in keys.items()})
 
 
 def _reconstructions_figure(model: Model, inputs: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> bytes:
+    """Patches, and what the decoder makes of ever more of the first units of their `codes` (n, unit)."""
     latent = codes.shape[1]
-    counts = np.unique(np.geomspace(1, latent, _UNIT_COUNTS).round().astype(int)).tolist()
+    spaced = np.geomspace(1, latent, _UNIT_COUNTS)
+    counts = np.unique(spaced.round().astype(int)).tolist()
     by_count = {}
     for count in counts:
         first_units = codes.copy()
@@ -70,7 +75,8 @@ def _plane_figures(
 ) -> Iterator[tuple[str, bytes]]:
     """Where real patches lie in the plane of codes, and what the model draws across that plane."""
     line = np.linspace(-_ATLAS_REACH, _ATLAS_REACH, _ATLAS_SIDE, dtype=np.float32)
-    atlas_points = np.stack(np.meshgrid(line, line[::-1]), axis=-1).reshape(-1, EMBEDDING_DIMENSIONS)
+    grid = np.meshgrid(line, line[::-1])  # x and y, with the top row first
+    atlas_points = np.stack(grid, axis=-1).reshape(-1, EMBEDDING_DIMENSIONS)
     networks = model.networks
     if codes.shape[1] == EMBEDDING_DIMENSIONS:
         points = codes
@@ -93,7 +99,8 @@ def _synthetic_figure(model: Model, training: Pool, rng: np.random.Generator) ->
         real = _as_measured(model, inputs[labels == label])
         synthetic = model.synthesize(name, _PATCHES_PER_CLASS)
         for patches in (real, synthetic):
-            for quantity, values in patch_medians(patches[:, ::3, ::3], model.card.provenance).items():
+            sampled = patches[:, ::3, ::3]  # enough pixels for a median
+            for quantity, values in patch_medians(sampled, model.card.provenance).items():
                 by_class = medians.setdefault(quantity, {})
                 by_class.setdefault(name, []).append(values[:, 0])
     return figures.synthetic(medians, model.instrument.wavelengths_nm[0])

@@ -47,7 +47,7 @@ def figure_among(value: float | None, *others: float | None) -> str:
 
 
 def _judged(summary: Mapping[str, Any], key: str, term: terms.Term) -> str:
-    """A figure of a sample, with the digits that it takes to agree with the status."""
+    """The number `summary[key]` as text, with enough digits to tell it from the limits that it is judged against."""
     return figure_among(summary[key], *(summary.get(limit) for limit in term.limits))
 
 

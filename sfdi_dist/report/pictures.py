@@ -28,7 +28,7 @@ _OVERLAY_OPACITY = 215  # of 255
 def encoded(picture: Image.Image, kind: str = "PNG") -> bytes:
     """The bytes of a PNG or JPEG file."""
     file = BytesIO()
-    # Maps are noisy or plain, so looking for runs alone is quicker than looking for repeats.
+    # Maps are either noisy or flat, so run-length encoding suits them, and is quicker than zlib's usual search.
     picture.save(file, kind, compress_level=1, compress_type=zlib.Z_RLE, quality=88)
     return file.getvalue()
 
@@ -132,7 +132,7 @@ def value_layer(
 
     levels = (shown - np.float32(low)) * np.float32(_TOP_LEVEL / (high - low))
     levels = np.clip(levels + np.float32(0.5), 0, _TOP_LEVEL)  # the half makes the cast below round
-    levels = np.fmin(levels, _UNKNOWN_LEVEL)  # replaces NaN
+    levels = np.fmin(levels, _UNKNOWN_LEVEL)  # NaN becomes the unknown level, and all others are lower
     palette = np.vstack([colour.ramp(ramp), np.array(_UNKNOWN_GREY, np.uint8)])
     uri = indexed(levels.astype(np.uint8), palette)
     return Layer(key, title, unit, uri, low, high, ramp, median, pixels_per_point=scale * step)

@@ -71,6 +71,7 @@ def region_table(
 
 
 def _labelled(labels: np.ndarray, class_names: Sequence[str], side: int) -> list[_Region]:
+    """Each connected area of one label, on the grid of maps that are binned in squares of `side` pixels."""
     from sfdi_dist.margins.statistics import connected_regions  # scikit-image would slow a study without labels
 
     pixels_by_region, described = connected_regions(square_centres(labels, side))
@@ -81,7 +82,7 @@ def _labelled(labels: np.ndarray, class_names: Sequence[str], side: int) -> list
 
 
 def _on_binned_grid(region: NamedRegion, binned_shape: tuple[int, ...], side: int) -> _Region:
-    """The region as the squares whose middle pixels lie in it."""
+    """The region on a map binned in squares of `side` pixels. A square belongs to it if its middle pixel does."""
     rows, columns = region.window
     y, x = np.nonzero(region.inside)
     y += rows.start
@@ -91,10 +92,13 @@ def _on_binned_grid(region: NamedRegion, binned_shape: tuple[int, ...], side: in
     in_whole_square = (y // side < binned_shape[0]) & (x // side < binned_shape[1])
     kept = is_middle & in_whole_square
     pixels = np.ravel_multi_index((y[kept] // side, x[kept] // side), binned_shape)
-    return _Region(None, region.name, (rows.start + rows.stop) // 2, (columns.start + columns.stop) // 2, pixels)
+    middle_y = (rows.start + rows.stop) // 2
+    middle_x = (columns.start + columns.stop) // 2
+    return _Region(None, region.name, middle_y, middle_x, pixels)
 
 
 def _rows(sample_name: str, maps: SampleMaps, regions: Sequence[_Region]) -> Iterator[list[Any]]:
+    """The table's rows, each with the cells of `_COLUMNS`."""
     from sfdi_dist.margins.statistics import in_tiles, summarise
 
     quality = maps["quality"]

@@ -59,6 +59,7 @@ def write_run_report(out: str, record: RunRecord, *, watching: bool = False, new
     new = [specimen for specimen in specimens if not _is_for_training(specimen)]
     training = [specimen for specimen in specimens if _is_for_training(specimen)]
     listed = _samples_of(new + training)
+    mapped = [row for row in listed if row["mapped"]]
 
     finished = {name for name, stage in record.stages.items() if stage.status == "done"}
     card = ModelCard.read(f"{out}/model") if "train" in finished else None
@@ -76,7 +77,7 @@ def write_run_report(out: str, record: RunRecord, *, watching: bool = False, new
         status_order=MOST_WORRYING_FIRST,
         columns=_columns(rows),
         csv_uri=data_uri(table, "text/csv"),
-        thumbnails=_thumbnails(out, [row for row in listed if row["mapped"]][:_MOST_THUMBNAILS]),
+        thumbnails=_thumbnails(out, mapped[:_MOST_THUMBNAILS]),
         simulated=_is_simulated(record, rows),
         assumed_gamma=_assumed_gamma(rows),
         assumed_flat=sum(row.get("surface", "").startswith(ASSUMED_FLAT) for row in rows),
@@ -125,7 +126,7 @@ def _listing(specimens: Sequence[Row]) -> dict[str, Any]:
 
 
 def _columns(rows: Sequence[Row]) -> list[str]:
-    """Those of the table's columns of figures that some sample has a value for."""
+    """The keys of `terms.COLUMNS` for which at least one sample has a value."""
     return [key for key in terms.COLUMNS if any(row.get(key) is not None for row in rows)]
 
 

@@ -58,7 +58,7 @@ def sample_thumbnail(maps: SampleMaps, setup: Setup, card: ModelCard | None) -> 
 
 def _outer_rings(region: "Region") -> list[np.ndarray]:
     """The corners (corner, 2) around each of a region's polygons, as x and y in pixels."""
-    polygons = getattr(region.shape, "geoms", [region.shape])
+    polygons = getattr(region.shape, "geoms", [region.shape])  # only a MultiPolygon has `geoms`
     return [np.asarray(polygon.exterior.coords) for polygon in polygons]
 
 
@@ -70,7 +70,7 @@ def _specimen(maps: SampleMaps, tissue: np.ndarray | None) -> tuple[np.ndarray, 
         return tissue, "the specimen"
     # Without a model nobody has looked for the specimen, which takes longer than the properties do.
     quality = maps["quality"]
-    shared_flags = np.bitwise_and.reduce(quality.values)
+    shared_flags = np.bitwise_and.reduce(quality.values)  # (y, x), the flags that every wavelength has
     lit = (shared_flags & np.uint8(Quality.LOW_SIGNAL)) == 0
     if quality.bin > 1:
         lit = lit.repeat(quality.bin, axis=0).repeat(quality.bin, axis=1)
@@ -80,7 +80,8 @@ def _specimen(maps: SampleMaps, tissue: np.ndarray | None) -> tuple[np.ndarray, 
 
 def _property_layers(maps: SampleMaps, wavelengths_nm: tuple[float, ...], specimen: np.ndarray) -> list[Layer]:
     """A layer for each property at each wavelength, or at evenly chosen wavelengths if there are many."""
-    shown = wavelengths_nm[:: math.ceil(len(wavelengths_nm) / _MOST_WAVELENGTHS)]
+    step = math.ceil(len(wavelengths_nm) / _MOST_WAVELENGTHS)
+    shown = wavelengths_nm[::step]
     layers = []
     for named in maps:
         quantity = named.quantity
@@ -149,7 +150,7 @@ def _regions(calls: Calls) -> list[dict[str, Any]]:
 
 def _flagged_shares(quality: NamedMap, specimen: np.ndarray) -> dict[str, float]:
     """The share of the specimen's pixels, over all wavelengths, that has each flag, by what the flag means."""
-    sampled = np.ascontiguousarray(quality.values[:, ::2, ::2])
+    sampled = np.ascontiguousarray(quality.values[:, ::2, ::2])  # (wavelength, y, x), every second pixel each way
     inside = pictures.on_grid(specimen, 2 * quality.bin, sampled.shape[1:])
     flags = np.where(inside, sampled, np.uint8(0))
     pixels = np.count_nonzero(inside) * len(sampled)

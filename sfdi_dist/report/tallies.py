@@ -31,7 +31,7 @@ def class_tally(calls: Calls, labelled: np.ndarray, label: int) -> dict[str, Any
     pixels = np.flatnonzero(labelled)
     step = math.ceil(pixels.size / _MOST_PIXELS)
     y, x = np.unravel_index(pixels[::step], labelled.shape)
-    weight = pixels.size / y.size
+    weight = pixels.size / y.size  # how many labelled pixels each sampled one stands for
 
     has_call = ~np.isin(calls.classes[y, x], (BACKGROUND, NO_CALL))
     y = y[has_call]
@@ -44,11 +44,13 @@ def class_tally(calls: Calls, labelled: np.ndarray, label: int) -> dict[str, Any
     confidence = probabilities.max(axis=0)
     is_right = probabilities.argmax(axis=0) == label
     confidence_bins = np.minimum(confidence * _CONFIDENCE_BINS, _CONFIDENCE_BINS - 1).astype(int)
+    pixels_by_risk = np.bincount(np.digitize(risk, _RISK_EDGES))
+    gaps_by_confidence = np.bincount(confidence_bins, weights=is_right - confidence)
     return {
         "malignant": is_malignant,
         "right_side": weight * int(np.count_nonzero(is_over_threshold == is_malignant)),
-        "by_risk": _filled_bins(weight * np.bincount(np.digitize(risk, _RISK_EDGES))),
-        "confidence_gaps": _filled_bins(weight * np.bincount(confidence_bins, is_right - confidence)),
+        "by_risk": _filled_bins(weight * pixels_by_risk),
+        "confidence_gaps": _filled_bins(weight * gaps_by_confidence),
     }
 
 

@@ -55,11 +55,12 @@ class Batch(BaseModel):
 
 
 def _id_of(out: str) -> str:
+    """A batch's id: its output folder in base64, without the padding."""
     return urlsafe_b64encode(out.encode()).decode().rstrip("=")
 
 
 def _folder_of(batch_id: str) -> str:
-    padded = batch_id + "=="
+    padded = batch_id + "=="  # the most padding that base64 needs; the decoder ignores any excess
     return urlsafe_b64decode(padded).decode()
 
 
@@ -83,7 +84,7 @@ class Batches:
         except BaseException:
             self._room.release()
             raise
-        recorded: Future[None] = Future()
+        recorded: Future[None] = Future()  # through which the thread says that run.json lists the samples
         study_path = files.absolute(request.study)
         threading.Thread(target=self._run, args=(study_path, study, out, recorded), daemon=True).start()
         recorded.result()

@@ -82,6 +82,7 @@ class Gate:
                 self._uploads_in_hand -= 1
 
     def _refuse_stranger(self, request: Request) -> JSONResponse | None:
+        """The refusal for a client that may not use the service, or None if it may."""
         if self._token:
             given = request.headers.get("authorization", "").encode()
             has_token = secrets.compare_digest(given, f"Bearer {self._token}".encode())
@@ -96,6 +97,7 @@ class Gate:
         return None
 
     def _refuse_excess(self, request: Request, is_upload: bool, most_bytes: int) -> JSONResponse | None:
+        """The refusal for a body that is too large or an upload that finds the queue full, or else None."""
         if int(request.headers.get("content-length", 0)) > most_bytes:
             return error_response(413, _TOO_LARGE.format(most_bytes))
         if is_upload and self._uploads_in_hand >= self._limits.queue:

@@ -37,6 +37,7 @@ _LONGEST_WAIT_FOR_STATUS_S = 5
 
 
 def _explain(_: Request, error: Exception) -> Response:
+    """The HTTP response for one of our errors."""
     status = next(status for kind, status in _STATUS_BY_ERROR.items() if isinstance(error, kind))
     return error_response(status, str(error))
 

@@ -34,7 +34,8 @@ def map_upload(mapper: Mapper, uploaded: Mapping[str, bytes], roots: Roots) -> b
         roots: The folders in which the study may name other files.
 
     Returns:
-        A zip of the sample's files, or what is wrong with the upload. Raised, that would be logged as our own fault.
+        A zip of the sample's files, or an error that says what is wrong with the upload. The error is returned,
+        because one that is raised would be logged as a fault of the service.
     """
     with tempfile.TemporaryDirectory(prefix="sfdi-upload-") as temporary:
         inputs = Path(temporary).resolve() / "in"

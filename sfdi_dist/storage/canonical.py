@@ -22,9 +22,11 @@ def canonical_form(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return [canonical_form(item) for item in value]
     if isinstance(value, Mapping):
-        return {"mapping": sorted((canonical_form(pair) for pair in value.items()), key=json.dumps)}
+        pairs = [canonical_form(pair) for pair in value.items()]
+        return {"mapping": sorted(pairs, key=json.dumps)}
     if isinstance(value, Set):
-        return {"set": sorted((canonical_form(item) for item in value), key=json.dumps)}
+        items = [canonical_form(item) for item in value]
+        return {"set": sorted(items, key=json.dumps)}
     if isinstance(value, BaseModel):
         return {type(value).__name__: canonical_form(dict(value))}
     if dataclasses.is_dataclass(value):

@@ -42,6 +42,7 @@ class Changes:
 
     def watch(self, folder: str) -> None:
         """Add a folder, which need not exist yet."""
+        # A folder under one that is watched is covered already.
         if self._folders.isdisjoint(folders_above(folder)):
             self._folders.add(folder)
 
@@ -59,16 +60,18 @@ class Changes:
             self._events = None
 
     def _in_s3(self) -> set[str]:
-        etags = {}
+        """The objects whose ETag, which changes with their contents, differs from the last listing's."""
+        etags: dict[str, str] = {}
         for folder in filter(files.is_remote, self._folders):
             with files.explained(folder, "list"):
                 listing = s3.filesystem().find(folder, detail=True)
             etags |= {s3.PREFIX + key: details.get("ETag", "") for key, details in listing.items()}
-        differences = etags.items() ^ self._etags.items()
+        differences = etags.items() ^ self._etags.items()  # the (path, ETag) pairs that only one listing has
         self._etags = etags
         return {path for path, _ in differences}
 
     def _on_disk(self) -> set[str]:
+        """The local paths that have changed. A folder whose inode number has changed is a new folder."""
         changed = self._take_events()
         inodes = {}
         for folder in self._folders:
@@ -111,7 +114,7 @@ class Changes:
         return self._as_named(next(self._events))
 
     def _as_named(self, events: set[tuple[watchfiles.Change, str]]) -> set[str]:
-        """The events' paths, through any links by which their folders were named."""
+        """The events' paths, spelt from the folders as they were given. The disk reports them with links resolved."""
         if not events:
             return set()
         paths = set()

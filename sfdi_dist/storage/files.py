@@ -122,7 +122,7 @@ def matching(pattern: str, *, folders: bool = False) -> list[str]:
     Brackets before the last slash are plain text. Wildcards skip hidden names, such as macOS's `._scan.tif`.
     """
     folder, name = posixpath.split(pattern)
-    escaped = posixpath.join(folder.replace("[", "[[]"), name)
+    escaped = posixpath.join(folder.replace("[", "[[]"), name)  # "[[]" is how a glob writes a plain "["
     with explained(pattern, "list"):
         if is_remote(pattern):
             return s3.matching(escaped, folders=folders)

@@ -81,9 +81,11 @@ class _Lease:
             raise BusyError(self._out)
 
     def _latest_number(self) -> int:
+        """The number of the newest holder's object, or 0 if there has been none."""
         return max((int(name) for name in files.children(self._folder) if name.isdigit()), default=0)
 
     def _wait_until_free(self, path: str) -> None:
+        """Return once the object at `path` is released or abandoned. Raise BusyError if its holder renews it."""
         deadline = time.monotonic() + _ABANDONED_AFTER
         first_seen = files.read_bytes(path)
         content = first_seen

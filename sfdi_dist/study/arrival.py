@@ -1,4 +1,4 @@
-"""Whether a scan that is arriving looks whole. Reading it cannot tell: part of one may be a sound scan of its own."""
+"""Whether a scan that is being copied in has all arrived. Reading it cannot tell, as a part may read without error."""
 
 import math
 import os
@@ -16,7 +16,7 @@ _TAIL_BYTES = 256
 def looks_whole(setup: Setup, sample: Sample) -> bool:
     """Whether a sample has as many files as its frames need, or is one file as large as its reference's.
 
-    False proves nothing. A compressed stack, for one, has a size of its own.
+    A whole scan can also give False: a compressed stack, for example, differs in size from its reference.
     """
     with suppress(SfdiError):
         paths = _files_of(str(sample.images or sample.reflectance))
@@ -37,7 +37,7 @@ def looks_whole(setup: Setup, sample: Sample) -> bool:
 
 
 def _files_of(source: str) -> list[str]:
-    return [split_name(listed)[0] for listed in list_files(source)]
+    return [split_name(listed)[0] for listed in list_files(source)]  # without the `:name` of an array
 
 
 def _is_still_blank(path: str) -> bool:

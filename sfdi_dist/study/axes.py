@@ -48,6 +48,7 @@ def fits(shape: Sequence[int], axes: Sequence[str], counts: Mapping[str, int]) -
 
 
 def _stored_axes(axes: Sequence[str], counts: Mapping[str, int]) -> list[str]:
+    """Those of `axes` that the array really has: y, x, and the others that are longer than one."""
     return [axis for axis in axes if axis in IMAGE_AXES or counts.get(axis, 1) > 1]
 
 
@@ -69,6 +70,7 @@ def _lengths_of_axes(shape: Sequence[int], axes: Sequence[str], counts: Mapping[
 
 
 def _runs_around(items: Sequence, first: int, second: int) -> list[Sequence]:
+    """The items before, between and after two positions."""
     return [items[:first], items[first + 1 : second], items[second + 1 :]]
 
 
@@ -85,13 +87,15 @@ def _order_that_fits(shape: Sequence[int], axes: Sequence[str], counts: Mapping[
     for order in permutations(axis for axis in axes if axis not in IMAGE_AXES):
         for candidate in ([*order, *IMAGE_AXES], [*IMAGE_AXES, *order]):
             lengths = _lengths_of_axes(shape, candidate, counts)
-            # The image has the two longest axes, or a short one has been taken for it.
-            if lengths and sorted([lengths["y"], lengths["x"]]) == sorted(shape)[-2:]:
+            # Unless y and x are the two longest axes, a short axis has been mistaken for one of them.
+            longest_two = sorted(shape)[-2:]
+            if lengths and sorted([lengths["y"], lengths["x"]]) == longest_two:
                 return candidate
     return None
 
 
 def _why_it_does_not_fit(shape: tuple[int, ...], axes: Sequence[str], counts: Mapping[str, int], source: str) -> str:
+    """The message for an array of the wrong shape. It suggests another order of axes, or counts the frames."""
     layout = " × ".join(f"{count} {axis}" for axis, count in counts.items())
     mismatch = f"{source} has the shape {shape}, which is not {layout} in the order [{', '.join(axes)}]."
     order = _order_that_fits(shape, axes, counts)

@@ -15,7 +15,7 @@ _Scan = TypeVar("_Scan", Sample, Reference)
 
 
 def choice_faults(study: Study) -> Iterator[str]:
-    """What is wrong with `use`, in a study that has not been narrowed."""
+    """What is wrong with `use`, in a study that still lists all the channels that were scanned."""
     if study.scanned is not None:
         yield "scanned: unknown key. List the scanned channels at the top of the study, and those to keep in `use`."
     if study.use is None:
@@ -48,7 +48,7 @@ def narrowed(study: Study) -> Study:
 
 
 def as_stored(setup: Setup, *, raw: bool) -> Setup:
-    """The setup with the channels that its files hold: all that were scanned, but for a raw snapshot's fx = 0."""
+    """The setup with the channels that its files hold: all that were scanned, but raw snapshots have no fx = 0."""
     scanned = setup.scanned or setup
     assert scanned.frequencies_per_mm
     frequencies = scanned.frequencies_per_mm
@@ -78,5 +78,6 @@ def _kept_values(values: tuple[float, ...] | None, kept: Setup) -> tuple[float, 
         return values
     scanned = as_stored(kept, raw=False)
     shape = (len(scanned.wavelengths_nm), len(scanned.frequencies_per_mm))
-    by_channel = np.broadcast_to(np.reshape(values, (shape[0], -1)), shape)
+    by_wavelength = np.reshape(values, (shape[0], -1))  # (wavelength, 1) or (wavelength, frequency)
+    by_channel = np.broadcast_to(by_wavelength, shape)
     return tuple(kept_channels(by_channel, scanned, kept).ravel().tolist())

@@ -1,4 +1,7 @@
-"""Which of a study's classes is meant by the name of a mask or the classification of an outline."""
+"""Which of a study's classes is meant by the name of a mask or the classification of an outline.
+
+A "grouped class" is one of the study's `groups`, or a class that is in none of them.
+"""
 
 from collections.abc import Sequence
 
@@ -14,6 +17,7 @@ def label_of(name: str, setup: Setup) -> int:
 
 def find_class(name: str, setup: Setup, path: str) -> str | None:
     """The grouped class that a name in the file `path` stands for, or None. An ambiguous name is an SfdiError."""
+    # Each name that may be written, with the class or group that it stands for.
     meanings = {known: known for known in (*setup.classes, *setup.groups)} | setup.aliases
     matches = matching_names(name, meanings)
     classes = {setup.group_of(meanings[match]) for match in matches}
@@ -33,7 +37,8 @@ def find_derived_class(names: Sequence[str], setup: Setup, path: str) -> str | N
             return found
     each = [find_class(name, setup, path) for name in names]
     known = [found for found in each if found]
-    if len({found in setup.grouped_malignant for found in known}) > 1:
+    is_malignant = [found in setup.grouped_malignant for found in known]
+    if any(is_malignant) and not all(is_malignant):
         whole = ": ".join(names)
         raise SfdiError(
             f"{path}: {whole!r} names a malignant class and another. Say which it is, as "

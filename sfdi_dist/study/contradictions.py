@@ -68,6 +68,7 @@ def _of_instrument(study: Study) -> Iterator[str]:
 
 
 def _of_axes(axes: tuple[str, ...], study: Study, *, raw: bool) -> Iterator[str]:
+    """A fault if `axes` leaves out an axis that is longer than one. `raw` frames have phases, and cubes have none."""
     counts = as_stored(study, raw=raw).counts
     if not raw:
         counts["phase"] = 1
@@ -101,16 +102,16 @@ def _of_classes(study: Study) -> Iterator[str]:
 
 def _of_aliases(study: Study) -> Iterator[str]:
     known = (*study.classes, *study.groups)
-    looks = {as_seen(name): name for name in known}
+    known_by_look = {as_seen(name): name for name in known}
     for alias, target in study.aliases.items():
         if target not in known:
             yield f"aliases: unknown class {target!r}. Write `other name: class`, with one of `classes`."
-        elif looks.get(as_seen(alias), target) != target:
+        elif known_by_look.get(as_seen(alias), target) != target:
             yield f"aliases: {alias!r} is itself a class. To join two classes, put them in one of `groups`."
 
 
 def _repeated_samples(study: Study) -> Iterator[str]:
-    """Names that differ in case or Unicode form would share one folder on macOS and Windows."""
+    """A fault for each repeated name. Case and Unicode form do not count, as in folders on macOS and Windows."""
     seen: dict[str, str] = {}
     for sample in study.samples:
         key = name_key(sample.sample)
@@ -121,7 +122,7 @@ def _repeated_samples(study: Study) -> Iterator[str]:
 
 
 def _spelt_two_ways(what: str, names: Iterable[str]) -> Iterator[str]:
-    """`p1` and `P1` may be one patient or two, and a wrong guess either leaks across a split or joins strangers."""
+    """A fault for names such as `p1` and `P1`. A guess could put one patient on both sides of a split, or join two."""
     spellings: dict[str, str] = {}
     for name in dict.fromkeys(names):
         earlier = spellings.setdefault(name_key(name), name)
@@ -174,6 +175,7 @@ def _of_sample(sample: Sample, study: Study) -> Iterator[str]:
 
 
 def _of_calibration(sample: Sample, study: Study) -> Iterator[str]:
+    """What keeps a sample's raw frames from being calibrated against its reference."""
     takes_the_only_one = sample.reference is None and len(study.references) == 1
     if not takes_the_only_one and sample.reference not in study.references:
         choices = ", ".join(study.references) or "none yet, so add `references`"

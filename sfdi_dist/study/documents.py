@@ -41,12 +41,13 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def _is_left_empty(node: yaml.Node) -> bool:
-    """Such a key takes its default. In quotes, "null" is a word like any other."""
+    """Whether a value is blank, `~` or `null`, so that its key takes its default. In quotes these are plain text."""
     is_unquoted_value = isinstance(node, yaml.ScalarNode) and not node.style
     return is_unquoted_value and node.value in _WORDS_FOR_NOTHING
 
 
 def _is_flat(node: yaml.CollectionNode) -> bool:
+    """Whether a list or a mapping holds no further lists or mappings."""
     items = node.value
     if isinstance(node, yaml.MappingNode):
         items = [value for _, value in node.value]
@@ -94,6 +95,7 @@ def explained(error: ValidationError, expected: type[BaseModel]) -> Iterator[str
 
 
 def _advice_on_key(key: str, expected: type[BaseModel]) -> str:
+    """A sentence that suggests the known key most like this unknown one, or else to remove it."""
     schema = expected.model_json_schema()
     known = set()
     for section in (schema, *schema.get("$defs", {}).values()):

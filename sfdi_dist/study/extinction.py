@@ -36,6 +36,7 @@ _BEFORE_UNIT = re.compile(rf"\s*[(\[]|[\s_,/]+(?={_BARE_UNIT}$)", re.IGNORECASE)
 
 # Units are matched in lower case, so "mm" is a length where it stands alone, and otherwise may be mM.
 _MM_IN = {"cm": 10.0, "mm": 1.0, "m": 1000.0}  # the first that a unit holds is its length
+# For M, mM, µM and mg/mL: how many of our unit make one of these, and our unit.
 _CONCENTRATIONS = {"m": (1e6, "µM"), "mm": (1e3, "µM"), "um": (1.0, "µM"), "mgml": (1.0, "mg/mL")}
 _UNIT_WORD = r"mg/ml|mg ml|[a-z]+"
 _JOINING_WORDS = ("in", "per", "x")
@@ -81,6 +82,7 @@ def read_absorbers(path: str) -> tuple[list[Absorber], list[str]]:
     own_columns = _own_columns(path)
     headers = {"wavelength": WAVELENGTH_HEADER} | _HAEMOGLOBIN_HEADERS
     headers |= {name: column.pattern for name, column in own_columns.items()}
+    # The wavelength is always required. So are both forms of haemoglobin, if there is no other absorber.
     table, numbers = read_number_table(path, headers, required=1 if own_columns else 3)
     if (OXY in numbers) != (DEOXY in numbers):
         missing = DEOXY if OXY in numbers else OXY
@@ -117,22 +119,25 @@ def read_absorbers(path: str) -> tuple[list[Absorber], list[str]]:
 
 def _scale_of(unit: str) -> _Scale | None:
     """What a unit means, or None if it is not known. Extinction for a concentration is decadic, as is usual."""
-    words = [re.sub(r"\W", "", word) for word in re.findall(_UNIT_WORD, unit.replace("_", " "))]
+    written_words = re.findall(_UNIT_WORD, unit.replace("_", " "))
+    words = [re.sub(r"\W", "", word) for word in written_words]  # "mg/ml" becomes "mgml"
     words = [word for word in words if word not in _JOINING_WORDS]
     has_factor = re.search(r"[02-9]", unit) is not None  # as in "10^-3 cm-1"
     length = next((word for word in _MM_IN if word in words), None)
     if has_factor or length is None:
         return None
     words.remove(length)
-    if not words:
+    if not words:  # a length alone: the μa of the pure substance
         return _Scale(1 / _MM_IN[length], FRACTION)
     if len(words) > 1 or words[0] not in _CONCENTRATIONS:
         return None
     amounts_in_one, amount_unit = _CONCENTRATIONS[words[0]]
+    # Extinction is to base 10, and μa to base e.
     return _Scale(np.log(10) / _MM_IN[length] / amounts_in_one, amount_unit)
 
 
 def _haemoglobin_scale(table: Table, name: str) -> float:
+    """The factor from a haemoglobin column to μa in mm⁻¹ for 1 µM. Without a unit, the column is in cm⁻¹/M."""
     unit = table.units[name]
     scale = _scale_of(unit or "cm-1/m")
     if scale is None or scale.unit != "µM":
@@ -159,11 +164,13 @@ def _own_columns(path: str) -> dict[str, _Column]:
 def _titles_over_numbers(path: str) -> list[str]:
     """The header's names, without their units, for the columns that end in a number. It is empty without a header."""
     best: list[str] = []
+    # Of all the ways to split the file into cells, take the one that gives the most such columns.
     for grid in candidate_grids(path, also_by_spaces=True):
         rows_of_numbers = [line.cells for line in grid if any(map(_is_number, line.cells))]
         for line in grid:
             titles = [as_seen(_BEFORE_UNIT.split(cell, maxsplit=1)[0]) for cell in line.cells]
-            if rows_of_numbers and any(re.fullmatch(WAVELENGTH_HEADER, _letters(title)) for title in titles):
+            is_header = any(re.fullmatch(WAVELENGTH_HEADER, _letters(title)) for title in titles)
+            if rows_of_numbers and is_header:
                 pairs = zip(titles, rows_of_numbers[-1], strict=False)
                 over_numbers = [title for title, cell in pairs if title and _is_number(cell)]
                 best = max(best, over_numbers, key=len)
@@ -186,6 +193,7 @@ def _letters(title: str) -> str:
 
 def _map_name(title: str, position: int) -> str:
     """A name that is safe for a file on any system. Hyphens join its words, so that none can end in `_sd`."""
-    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", title).casefold())
+    folded = unicodedata.normalize("NFKC", title).casefold()
+    words = re.findall(r"[^\W_]+", folded)  # runs of letters and digits
     name = "-".join(words)[:_LONGEST_NAME].strip("-")
     return OTHER_ABSORBER + (name or str(position))

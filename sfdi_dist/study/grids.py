@@ -41,6 +41,7 @@ def candidate_grids(path: str, *, also_by_spaces: bool) -> Iterator[list[Line]]:
 
 
 def _lines(rows: Iterable[list[str]]) -> list[Line]:
+    """The rows that are not blank, with their numbers, and without spaces around their cells."""
     lines = []
     for number, row in enumerate(rows, start=1):
         cells = [cell.strip() for cell in row]
@@ -86,7 +87,7 @@ def _cell_text(cell: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, bool):
-        return str(value).upper()
+        return str(value).upper()  # TRUE or FALSE
     if isinstance(value, int | float) and value == int(value):
         digits = str(int(value))
         if re.fullmatch("0+", cell.number_format or ""):  # 7 shown as 007

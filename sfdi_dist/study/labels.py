@@ -75,6 +75,7 @@ def read_named_regions(sample: Sample, shape: Shape) -> list[NamedRegion]:
 
 
 def _as_mask(image: np.ndarray, path: str, marked_by: MaskConvention | None) -> np.ndarray:
+    """An image of 0 and one other value as bool (y, x), true on the object."""
     nonzero = image != 0
     highest = image.max()
     if not np.all(image[nonzero] == highest):
@@ -91,9 +92,11 @@ def _as_mask(image: np.ndarray, path: str, marked_by: MaskConvention | None) -> 
 
 
 def _labels_from_image(path: str, setup: Setup, shape: Shape) -> np.ndarray:
+    """Labels of the grouped classes, from an image in which k stands for the k-th of the study's `classes`."""
     image = read_image(path, shape)
     with np.errstate(invalid="ignore"):
         class_numbers = image.astype(np.uint8)
+    # The cast changes any value that is fractional, negative, NaN or over 255.
     is_unknown = (class_numbers != image) | (class_numbers > len(setup.classes))
     if is_unknown.any():
         raise _unknown_label(image[is_unknown][0], image, path, setup)
@@ -148,7 +151,7 @@ def _masks_in_one_file(source: str, setup: Setup, shape: Shape) -> Iterator[tupl
         if name:
             yield name, read_mask(source, shape, setup.masks_marked_by)
             return
-    elif stack.shape[:2] == shape:
+    elif stack.shape[:2] == shape:  # it is (y, x, class)
         stack = np.moveaxis(stack, -1, 0)
     if stack.shape != (len(setup.classes), *shape):
         raise SfdiError(

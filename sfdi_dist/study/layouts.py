@@ -1,4 +1,7 @@
-"""The layouts of raw frames beyond one for each wavelength, frequency and phase: colour, repeats, one flat frame."""
+"""The layouts of raw frames beyond one for each wavelength, frequency and phase: colour, repeats, one flat frame.
+
+"One flat frame" means that fx = 0, which has no stripes to shift, was taken once and not at every phase.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -47,6 +50,7 @@ def arranged_frames(array: np.ndarray, axes: Sequence[str], stored: Setup, sourc
         The scan's name, for errors.
     """
     if len(stored.wavelengths_nm) == COLOURS and has_colours(array.shape) and axes[-1] in IMAGE_AXES:
+        # A colour camera: red, green and blue are the three wavelengths, along the last axis.
         colour_axes = [*(axis for axis in axes if axis != "wavelength"), "wavelength"]
         colours = array[..., :COLOURS]
         layouts = list(_fitting_layouts(colours.shape, colour_axes, stored))
@@ -69,6 +73,7 @@ def arranged_frames(array: np.ndarray, axes: Sequence[str], stored: Setup, sourc
 
 
 def _fitting_layouts(shape: Sequence[int], axes: Sequence[str], stored: Setup) -> Iterator[_Layout]:
+    """Each layout, with its number of repeats, that an array of this shape could have."""
     for layout in _layouts_of_one_repeat(axes, stored):
         for repeats in _possible_repeats(shape, layout):
             counts = {"repeat": repeats, **layout.counts}
@@ -81,7 +86,8 @@ def _possible_repeats(shape: Sequence[int], layout: _Layout) -> list[int]:
     if "repeat" not in layout.axes:
         return [1]
     frames_in_one = math.prod(layout.counts.values())
-    frame_counts = {math.prod(others) for others in combinations(shape, max(len(shape) - len(IMAGE_AXES), 0))}
+    other_axis_count = max(len(shape) - len(IMAGE_AXES), 0)
+    frame_counts = {math.prod(others) for others in combinations(shape, other_axis_count)}
     return sorted(count // frames_in_one for count in frame_counts if count % frames_in_one == 0)
 
 
@@ -110,10 +116,11 @@ def _places_with_one_flat_frame(merged: Sequence[str], stored: Setup) -> np.ndar
     was_saved = np.ones([stored.counts[axis] for axis in our_axes], bool)
     was_saved[..., zero, 1:] = False
 
+    # Number the saved frames in the file's order, and bring those numbers back into our order of axes.
     in_saved_order = was_saved.transpose([our_axes.index(axis) for axis in merged])
     running_count = np.cumsum(in_saved_order).reshape(in_saved_order.shape)
     places = running_count.transpose([merged.index(axis) for axis in our_axes]) - 1
-    places[..., zero, 1:] = places[..., zero, :1]
+    places[..., zero, 1:] = places[..., zero, :1]  # every phase at fx = 0 uses the one flat frame
     return places
 
 
@@ -123,21 +130,24 @@ def _read_as(array: np.ndarray, layout: _Layout, source: str) -> np.ndarray:
     if layout.places is None:
         return stack
     frequencies, phases = layout.places.shape[-2:]
-    return stack[:, :, layout.places].reshape(len(stack), -1, frequencies, phases, *stack.shape[-2:])
+    frames = stack[:, :, layout.places]  # the axis `frame` becomes the axes of `places`
+    return frames.reshape(len(stack), -1, frequencies, phases, *stack.shape[-2:])
 
 
 def _difference_between_repeats(repeats: np.ndarray) -> float:
+    """The mean standard deviation across the repeats of (repeat, ..., y, x), on a sample of the pixels."""
     step = max(1, min(repeats.shape[-2:]) // _COMPARED_SIDE)
     return float(np.nanmean(repeats[..., ::step, ::step].std(axis=0)))
 
 
 def _mean_of_repeats(repeats: np.ndarray, saturation: float | None) -> np.ndarray:
-    """The mean over the first axis. A count that may be clipped in any repeat is kept, or the mean would hide it."""
+    """The mean over the first axis. A pixel that may be clipped in any repeat keeps its highest count, to show that."""
     if len(repeats) == 1:
         return repeats[0]
     mean = repeats.mean(axis=0, dtype=np.float32)
     for wavelength, frames in enumerate(mean):
-        highest = repeats[:, wavelength].max(axis=0)
+        highest = repeats[:, wavelength].max(axis=0)  # (frequency, phase, y, x)
+        # The camera may clip under the stated saturation, so the highest count of all is always suspect.
         clipping_level = min(np.nanmax(highest).item(), saturation or math.inf)
         np.copyto(frames, highest, where=highest >= clipping_level, casting="unsafe")
     return mean

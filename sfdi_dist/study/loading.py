@@ -169,7 +169,7 @@ def _no_samples(written: Any) -> str:
 
 
 def _declared_spelling(name: str, declared: Collection[str]) -> str:
-    """An unknown or ambiguous name stays as it is, and is then reported as a contradiction."""
+    """`name` as it is spelt in `declared`. An unknown or ambiguous one stays as it is, to be reported later."""
     matches = matching_names(name, declared)
     return matches[0] if len(matches) == 1 else name
 
@@ -191,7 +191,7 @@ def with_declared_spellings(study: Study) -> Study:
 
 
 def _transposed_tables(fields: dict[str, Any], wavelength_count: int) -> Iterator[str]:
-    """Validation flattens nested lists, after which a row for each frequency would pass for the right layout."""
+    """A fault for each nested list without a row for each wavelength. Validation flattens them, and so cannot tell."""
     scans = [*fields.get("references", {}).values(), *fields["samples"]]
     written_in_yaml = [scan for scan in scans if isinstance(scan, dict)]
     for scan in written_in_yaml:

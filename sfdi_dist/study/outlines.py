@@ -86,6 +86,7 @@ def pixels_within(area: Any, shape: Shape) -> tuple[Window, np.ndarray]:
 
 
 def _span(low: float, high: float, length: int) -> slice:
+    """The pixels that cover the coordinates from `low` to `high`, cut to an axis of this length."""
     start, stop = np.clip([low, high + 1], 0, length).astype(int).tolist()
     return slice(start, stop)
 
@@ -103,10 +104,11 @@ def labels_from_outlines(path: str, setup: Setup, shape: Shape) -> np.ndarray:
     claimed = np.zeros(shape, bool)
     disputed = np.zeros(shape, bool)
     for outline in outlines:
-        neighbours = [outlines[position] for position in index.query(outline.area)]
+        neighbours = [outlines[position] for position in index.query(outline.area)]  # their bounding boxes meet
         own = _without_inner_outlines(outline, neighbours)
         window = outline.window
-        disputed[window] |= own & claimed[window] & (labels[window] != outline.label)
+        claimed_by_another_class = claimed[window] & (labels[window] != outline.label)
+        disputed[window] |= own & claimed_by_another_class
         claimed[window] |= own
         labels[window][own] = outline.label
     labels[disputed] = _UNLABELLED

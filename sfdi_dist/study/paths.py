@@ -72,7 +72,7 @@ def list_files(source: str) -> list[str]:
         found = [f"{path}/{child}" for child in visible if child.lower().endswith(_PICTURES)]
     elif is_glob(path):
         glob = FIELD.sub("*", path)
-        # Neighbouring fields leave a run of stars, which means something only before a slash.
+        # Neighbouring fields leave a run of stars. Make it one star, but keep `**/`, which matches nested folders.
         found = files.matching(re.sub(r"\*+(?!/)", "*", glob))
     else:
         return [source]

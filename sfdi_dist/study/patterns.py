@@ -22,13 +22,15 @@ def order_by_names(pattern: str, paths: Sequence[str], setup: Setup) -> list[str
     """The files that the study needs, ordered along `axes_in_names(pattern)` with the last axis running fastest."""
     axes = axes_in_names(pattern)
     by_numbers = _files_by_numbers(pattern, paths)
-    numbers_along = []
+    numbers_along = []  # for each axis, the numbers in the files' names, in the study's order
     for position, axis in enumerate(axes):
         found = {numbers[position] for numbers in by_numbers}
         numbers_along.append(_numbers_along(axis, found, pattern, setup))
     if "frequency" in axes and "phase" in axes and 0 in setup.frequencies_per_mm:
-        zero = numbers_along[axes.index("frequency")][setup.frequencies_per_mm.index(0)]
-        by_numbers |= _flat_frames(by_numbers, axes, zero, numbers_along[axes.index("phase")])
+        frequency_numbers = numbers_along[axes.index("frequency")]
+        phase_numbers = numbers_along[axes.index("phase")]
+        zero = frequency_numbers[setup.frequencies_per_mm.index(0)]  # the number that the names give to fx = 0
+        by_numbers |= _flat_frames(by_numbers, axes, zero, phase_numbers)
     ordered = []
     for numbers in product(*numbers_along):
         if numbers not in by_numbers:
@@ -51,7 +53,8 @@ def _flat_frames(
         return {}
     copies = {}
     for numbers, phase in product(at_zero, phases):
-        copies[(*numbers[:phase_axis], phase, *numbers[phase_axis + 1 :])] = by_numbers[numbers]
+        at_this_phase = (*numbers[:phase_axis], phase, *numbers[phase_axis + 1 :])
+        copies[at_this_phase] = by_numbers[numbers]
     return copies
 
 
@@ -86,6 +89,7 @@ def _numbers_along(axis: str, found: set[float], pattern: str, setup: Setup) -> 
     """Of the numbers `found` in the names, those that stand for the study's places along an axis, in its order."""
     count = setup.counts[axis]
     ordered = sorted(found)
+    # Names give either positions, counted from 0 or from 1, or the values themselves, perhaps scaled.
     are_positions = ordered in (list(range(len(found))), list(range(1, len(found) + 1)))
     if axis == "phase":
         if len(found) == count:
@@ -96,7 +100,8 @@ def _numbers_along(axis: str, found: set[float], pattern: str, setup: Setup) -> 
         for scale in _SCALES:
             scaled = [round(value * scale, 6) for value in declared]
             # Files that are counted 0, 1, 2, 3 must not pass for a choice among 0, 0.1, 0.2 and 0.3.
-            if found == set(scaled) or (found > set(scaled) and not are_positions):
+            has_these_and_more = found > set(scaled)
+            if found == set(scaled) or (has_these_and_more and not are_positions):
                 return scaled
         if are_positions and len(found) == count:
             return ordered

@@ -58,13 +58,14 @@ def _holds_units(row: Row) -> bool:
     exposure_unit = unit_in(row.cells.get("exposure_ms", ""))
     if exposure_unit and exposure_unit in _MS_PER_UNIT:
         return True
+    # Otherwise each cell must be in brackets, or be dashes, or say "unit".
     return all(re.fullmatch(r"\(.*\)|\[.*\]|[-–—]+|units?", cell.lower()) for cell in row.cells.values())
 
 
 def _thousands_separators(table: Table) -> list[str]:
     """Exposures that may be thousands: 1.500 beside decimal commas, or 1 500 with a spreadsheet's no-break space."""
     exposures = {row.line: row.cells.get("exposure_ms", "") for row in table.rows}
-    separators = "\u00a0\u2009\u202f"
+    separators = "\u00a0\u2009\u202f"  # the no-break, thin and narrow no-break spaces
     if any(re.fullmatch(r"\d+,\d+", text) for text in exposures.values()):
         separators += "."
     problems = []
@@ -114,7 +115,7 @@ def _exposures(text: str, unit: str, wavelength_count: int) -> list[float]:
 
 def _split_numbers(text: str, wavelength_count: int) -> list[str]:
     """The numbers in a cell, in which a comma may part two of them or be a decimal mark."""
-    if re.search(r"[\s;]", text):
+    if re.search(r"[\s;]", text):  # as in "1,5 2,5", "1, 2" or "1;2"
         return re.split(r",?\s+|;\s*", text.strip("[] "))
     may_be_one_number = text.count(",") == 1 and "." not in text and "[" not in text
     if not may_be_one_number:

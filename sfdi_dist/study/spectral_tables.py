@@ -29,6 +29,7 @@ _SURELY_PER_CM = 6.0  # no phantom scatters this much for each mm at every wavel
 
 
 def _unit_factor(table: Table, column: str, factors: Mapping[str, float]) -> float:
+    """The factor that turns a column into our unit. `factors` has one for each pattern of a unit."""
     unit = re.sub(r"[\s_^{}]|^in\b", "", table.units[column])  # "in mm^{-1}" becomes "mm-1"
     for pattern, factor in factors.items():
         if re.fullmatch(pattern, unit):
@@ -105,8 +106,8 @@ def reference_reflectance(setup: Setup, reference: Reference, light_model: str) 
         return np.reshape(reference.reflectance or (), (wavelength_count, -1))
     phantom = read_phantom(path, setup.wavelengths_nm)
     gammas = np.broadcast_to(_phantom_gamma(setup, reference, phantom), wavelength_count)
-    indices = np.broadcast_to(phantom.get("n", setup.refractive_index), wavelength_count)
-    media = zip(setup.wavelengths_nm, phantom["mua"], phantom["musp"], gammas, indices, strict=True)
+    refractive_indices = np.broadcast_to(phantom.get("n", setup.refractive_index), wavelength_count)
+    media = zip(setup.wavelengths_nm, phantom["mua"], phantom["musp"], gammas, refractive_indices, strict=True)
     rows = []
     for wavelength, mua, musp, gamma, n in media:
         try:

@@ -42,6 +42,7 @@ def read_stack(source: str, setup: Setup, *, raw: bool) -> np.ndarray:
 
 
 def _counts(setup: Setup, *, raw: bool) -> dict[str, int]:
+    """The length of each axis but y and x. Only raw frames have phases."""
     return {axis: count for axis, count in setup.counts.items() if raw or axis != "phase"}
 
 
@@ -51,7 +52,7 @@ def _read_files(source: str, stored: Setup, *, raw: bool) -> tuple[np.ndarray, S
     paths = list_files(source)
     if len(paths) == 1:
         return read_array(paths[0], binary=stored.binary, expected_frames=frame_count), stored.axes
-    across_files = axes_in_names(source)
+    across_files = axes_in_names(source)  # the axes that the files' names run through
     if across_files:
         paths = order_by_names(source, paths, stored)
     others = [axis for axis in stored.axes if axis not in (*across_files, *IMAGE_AXES)]
@@ -104,7 +105,8 @@ def read_dark(source: str, setup: Setup, size: tuple[int, ...]) -> np.ndarray:
     if dark.shape[1:3] != size:
         raise SfdiError(f"{source} has the size {dark.shape[1:3]}, but the scan's is {size}. Take it again.")
 
-    if dark.ndim == 4:
+    # `by_wavelength` is (wavelength, frame, y, x), with a single row if all wavelengths share their frames.
+    if dark.ndim == 4:  # colour pictures
         by_wavelength = np.moveaxis(dark, -1, 0)
     elif len(dark) in (wavelengths, wavelengths * frequencies, wavelengths * frequencies * phases):
         by_wavelength = dark.reshape(wavelengths, -1, *size)
@@ -112,6 +114,7 @@ def read_dark(source: str, setup: Setup, size: tuple[int, ...]) -> np.ndarray:
         by_wavelength = dark[None]
     rows, frames_in_row = by_wavelength.shape[:2]
     has_each_frequency = rows == wavelengths and frames_in_row in (frequencies, frequencies * phases)
-    by_channel = by_wavelength.reshape(rows, frequencies if has_each_frequency else 1, -1, *size)
+    columns = frequencies if has_each_frequency else 1
+    by_channel = by_wavelength.reshape(rows, columns, -1, *size)  # (wavelength, frequency, frame, y, x)
     means = by_channel.mean(axis=2, dtype=np.float32)
     return kept_channels(np.broadcast_to(means, (wavelengths, frequencies, *size)), stored, setup)

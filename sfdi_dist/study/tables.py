@@ -133,6 +133,7 @@ def _plain(text: str) -> str:
 
 
 def _column_named(name: str, headers: Mapping[str, str]) -> str | None:
+    """The column whose pattern in `headers` matches this name, or None."""
     letters = re.sub(r"[\s_.-]", "", name)
     for column, pattern in headers.items():
         if re.fullmatch(pattern, letters):
@@ -141,6 +142,7 @@ def _column_named(name: str, headers: Mapping[str, str]) -> str | None:
 
 
 def _heading(cell: str, headers: Mapping[str, str]) -> _Heading:
+    """What a header cell means: which column it names, if any, and its unit."""
     text = _plain(cell)
     name_and_unit = _BEFORE_UNIT.split(text, maxsplit=1)
     if len(name_and_unit) == 2:
@@ -185,6 +187,7 @@ def _under_header(
 
 
 def _header_faults(headings: list[_Heading], may_be_misspelt: set[str]) -> list[str]:
+    """Sentences on columns named twice, and on unknown names that are close to a missing one of `may_be_misspelt`."""
     faults = []
     known = _known_columns(headings)
     unknown = [heading.text for heading in headings if heading.column is None]
@@ -198,9 +201,11 @@ def _header_faults(headings: list[_Heading], may_be_misspelt: set[str]) -> list[
 
 
 def _row(line: Line, headings: list[_Heading]) -> Row:
+    """A line's cells, sorted into the columns that were asked for and the user's own."""
     cells = {}
     other_cells: dict[str, str] = {}
-    for position, (heading, cell) in enumerate(zip_longest(headings, line.cells[: len(headings)]), start=1):
+    pairs = zip_longest(headings, line.cells[: len(headings)])  # a short line's missing cells are None
+    for position, (heading, cell) in enumerate(pairs, start=1):
         if heading.column and cell:
             cells[heading.column] = cell
         elif heading.text and not heading.column:
@@ -227,7 +232,7 @@ def _by_position(path: str, grid: list[Line], names: list[str], required: int) -
 def _best(
     path: str, candidates: list[Table | None], headers: Mapping[str, str], merit: Callable[[Table], int]
 ) -> Table:
-    """The reading of the file that has the most merit. Its faults are raised."""
+    """The candidate table with the highest `merit`. If it has faults, the first is raised."""
     tables = [table for table in candidates if table]
     if not tables:
         raise SfdiError(f"{path}: no header row was found. Name the columns {', '.join(headers)}.")

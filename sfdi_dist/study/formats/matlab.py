@@ -34,6 +34,7 @@ def read_matlab(file: IO[bytes], request: Request) -> np.ndarray:
     for name in _structs_to_open(shapes, classes, request):
         _check_unpacked_size(file, list(shapes).index(name), request)
         fields |= _fields_within(name, _load_as_stored(file, name))
+    # A struct that was opened is offered as its fields, and no longer as a whole.
     for name in {field.split(".")[0] for field in fields}:
         del shapes[name]
     chosen = request.pick(shapes | {name: array.shape for name, array in fields.items()})
@@ -61,7 +62,7 @@ def _load_as_stored(file: IO[bytes], name: str) -> Any:
 
 
 def _in_declared_class(file: IO[bytes], field: str, stored: np.ndarray) -> np.ndarray:
-    """A struct's real field in MATLAB's class for it, which SciPy tells only by loading the struct in that way."""
+    """A struct's field in the dtype that MATLAB shows. SciPy gives that only if the struct is loaded once more."""
     from scipy.io import loadmat
 
     if stored.dtype == np.float64:
@@ -98,13 +99,14 @@ def _fields_within(name: str, value: np.ndarray) -> dict[str, np.ndarray]:
 def _check_unpacked_size(file: IO[bytes], position: int, request: Request) -> None:
     """Refuse the variable at this position if it is too large. SciPy gives no sizes for a struct's fields."""
     file.seek(0)
-    is_little_endian = file.read(_HEADER_BYTES).endswith(b"IM")
+    is_little_endian = file.read(_HEADER_BYTES).endswith(b"IM")  # the header's mark "MI", with its bytes swapped
     tag = struct.Struct("<II" if is_little_endian else ">II")
-    for _ in range(position):
+    for _ in range(position):  # skip the variables before it
         _, length = tag.unpack(file.read(_TAG_BYTES))
         file.seek(file.tell() + length)
     kind, length = tag.unpack(file.read(_TAG_BYTES))
     if kind == _COMPRESSED:
+        # The compressed data starts with a tag of its own, which gives the unpacked length.
         inner_tag = zlib.decompressobj().decompress(file.read(_ENOUGH_FOR_A_TAG), _TAG_BYTES)
         _, length = tag.unpack(inner_tag)
     if request.file_count * length > request.most_bytes:

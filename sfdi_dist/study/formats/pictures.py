@@ -26,6 +26,7 @@ def read_tiff(file: IO[bytes], request: Request) -> np.ndarray:
         # tifffile sees a series for each time that a program appended to the file.
         largest = max(tiff.series, key=lambda series: series.size)
         same_shape = [series for series in tiff.series if series.shape == largest.shape]
+        # A series' keyframe is the page that stands for all of its pages.
         same_pages = [series for series in tiff.series if _is_like(series.keyframe, largest.keyframe)]
         frame_count = len(same_shape) * largest.size // largest.keyframe.size
         # If the stack is whole without them, further pages are previews.
@@ -37,7 +38,7 @@ def read_tiff(file: IO[bytes], request: Request) -> np.ndarray:
             request.check((len(same_shape), *largest.shape), largest.dtype)
             parts = [series.asarray() for series in same_shape]
             array = parts[0] if len(parts) == 1 else np.stack(parts)
-        has_colour_axis = largest.axes.endswith("S")
+        has_colour_axis = largest.axes.endswith("S")  # tifffile's "samples" of a pixel
     return _grey(array) if has_colour_axis else array
 
 
@@ -70,13 +71,14 @@ def read_png_or_bmp(file: IO[bytes], request: Request) -> np.ndarray:
 
 
 def _grey(image: np.ndarray) -> np.ndarray:
-    """Grey that was saved as RGB, or with alpha, loses its last axis. True colour keeps it, and so fits no layout."""
+    """An image (..., channel) without its last axis if it is grey, saved as RGB or with alpha. Colour is left as is."""
     channels = np.moveaxis(image, -1, 0)
     first = channels[0]
     if len(channels) >= 3 and ((first != channels[1]).any() or (first != channels[2]).any()):
         return image
     has_alpha = len(channels) in (2, 4)
-    if has_alpha and np.ptp(first) == 0 and np.ptp(channels[-1]) > 0:
+    varies_only_in_alpha = has_alpha and np.ptp(first) == 0 and np.ptp(channels[-1]) > 0
+    if varies_only_in_alpha:
         return channels[-1]  # a mask painted on a transparent layer shows only here
     return first
 
@@ -102,6 +104,7 @@ def _as_counted(stored: np.ndarray, bits: int | None) -> np.ndarray:
         return stored
     spare_bits = 16 - bits
     counts = stored >> spare_bits
+    # A writer either pads the counts with zero bits, or stretches their full range to that of 16 bits.
     if np.array_equal(counts << spare_bits, stored):
         return counts
     stretched = counts * ((2**16 - 1) / (2**bits - 1))
@@ -133,7 +136,7 @@ def _tiff_shows_zero_as_white(file: IO[bytes], other_value: int) -> bool:
 
 
 def _is_white_then_black(palette: np.ndarray, other_value: int) -> bool:
-    """`palette` is (value, 3). An object painted in a colour on white is not in doubt."""
+    """Whether a palette (value, 3) shows 0 as white or grey, and `other_value` as black."""
     if other_value >= len(palette):
         return False
     zero_is_light_grey = np.ptp(palette[0]) == 0 and palette[0].any()

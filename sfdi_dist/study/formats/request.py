@@ -28,7 +28,7 @@ class Request:
     def check(self, shape: Sequence[int], dtype: Any) -> None:
         """Refuse an array that does not hold real numbers, or that would make the scan too large."""
         dtype = np.dtype(dtype)
-        if dtype.kind not in "buif":
+        if dtype.kind not in "buif":  # booleans, unsigned and signed integers, and floats
             raise SfdiError(f"{self.path} holds {dtype} values, not real numbers. Pick another array.")
         scan_bytes = self.file_count * math.prod(shape) * dtype.itemsize
         if scan_bytes > self.most_bytes or max(shape, default=0) > _LONGEST_AXIS:
