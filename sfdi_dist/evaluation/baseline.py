@@ -51,7 +51,8 @@ class Patches:
         """Separate patches (n, 31, 31, channel), as one tall image. A pixel that is 0 in all channels is unknown."""
         count = len(patches)
         cube = np.moveaxis(patches, -1, 0).reshape(-1, frequencies, count * PATCH, PATCH)
-        centres = np.column_stack([_HALF + PATCH * np.arange(count), np.full(count, _HALF)])
+        centre_rows = _HALF + PATCH * np.arange(count)
+        centres = np.column_stack([centre_rows, np.full(count, _HALF)])
         return cls(np.ascontiguousarray(cube, f32), cube.any(axis=(0, 1)), centres)
 
     @cached_property
@@ -70,25 +71,28 @@ class Patches:
         return self._sums(np.ones((1, *self.is_tissue.shape), f32))[:, 0]
 
     def _means(self, cube: np.ndarray) -> np.ndarray:
+        """(wavelength, frequency, y, x) -> (n, channel): the mean over each patch's tissue."""
         sums = np.concatenate([self._sums(of_wavelength) for of_wavelength in cube], axis=1)
         return sums / np.maximum(self.tissue_pixels(), 1)[:, None]
 
     def mean_reflectance(self) -> np.ndarray:
-        """(wavelength, frequency, n)."""
+        """The mean over each patch's tissue, as (wavelength, frequency, n)."""
         return self._means(self.cube).T.reshape(*self.cube.shape[:2], -1)
 
     def mean_log_spectrum(self) -> np.ndarray:
-        """(n, channel)."""
+        """The mean of log reflectance over each patch's tissue, as (n, channel)."""
         return self._means(self._logs)
 
     def spectrum_and_texture(self) -> np.ndarray:
         """(n, feature): the mean log spectrum, and then the `texture_features` of each frequency."""
         # One image for each frequency, averaged over wavelength to quieten its noise.
         by_frequency = np.where(self.is_tissue, self._logs.mean(axis=0), f32(0))
-        return np.concatenate([self.mean_log_spectrum(), *map(self._texture, by_frequency)], axis=1)
+        spectrum = self.mean_log_spectrum()
+        textures = [self._texture(image) for image in by_frequency]
+        return np.concatenate([spectrum, *textures], axis=1)
 
     def _texture(self, image: np.ndarray) -> np.ndarray:
-        """(y, x) -> (n, feature)."""
+        """The `texture_features` (n, feature) of each patch of a grey image (y, x)."""
         windows = _windows(image)
         masks = _windows(self.is_tissue)
         features = []
@@ -100,7 +104,8 @@ class Patches:
 
 def _windows(image: np.ndarray) -> np.ndarray:
     """A view (row, column, 31, 31) of the patch around each pixel of (y, x), with zeros outside the frame."""
-    return sliding_window_view(np.pad(image, (_HALF, 2 * _HALF)), (PATCH, PATCH))
+    padded = np.pad(image, (_HALF, 2 * _HALF))  # more at the far edges, as a centre can lie half a patch past them
+    return sliding_window_view(padded, (PATCH, PATCH))
 
 
 def classical_features(patches: np.ndarray, frequencies: int) -> np.ndarray:

@@ -18,6 +18,7 @@ def exact_interval(successes: float, trials: float) -> tuple[float, float]:
     failures = trials - successes
     low = 0.0
     high = 1.0
+    # Each limit is a quantile of a beta distribution, which `betaincinv` gives.
     if successes > 0:
         low = float(special.betaincinv(successes, failures + 1, _TAIL))
     if failures > 0:

@@ -38,7 +38,7 @@ def balanced_weights(labels: np.ndarray, counts: np.ndarray | None = None) -> np
 
 
 def _roc(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Roc | None:
-    """None unless both outcomes occur."""
+    """The weighted ROC of `scores` (n,) for the bool `truth` (n,), or None unless both outcomes occur."""
     if not weights[truth].any() or not weights[~truth].any():
         return None
     false_positive_rate, true_positive_rate, _ = roc_curve(
@@ -55,8 +55,10 @@ def roc_summary(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> d
     roc = _roc(truth, scores, weights)
     if roc is None:
         return None
-    way_along = (roc.false_positive_rate + roc.true_positive_rate) / 2
-    kept = np.unique(np.searchsorted(way_along, np.linspace(0, way_along[-1], _CURVE_POINTS)))
+    # Keep points that are evenly spaced along the curve, so that its steep start is drawn as well as its flat end.
+    way_along = (roc.false_positive_rate + roc.true_positive_rate) / 2  # rises from 0 to 1
+    even_steps = np.linspace(0, way_along[-1], _CURVE_POINTS)
+    kept = np.unique(np.searchsorted(way_along, even_steps))
     return {
         "auc": float(auc(*roc)),
         "false_positive_rate": roc.false_positive_rate[kept].round(4).tolist(),
@@ -160,7 +162,8 @@ class Predictions:
 
     def by_region(self) -> "Predictions":
         """One row for each class of each sample, with the mean of its patches' probabilities."""
-        keys = np.rec.fromarrays([self.samples, self.labels])
+        keys = np.rec.fromarrays([self.samples, self.labels])  # each distinct (sample, class) is a region
+        # Each region's first row, each row's region, and each region's number of rows.
         _, first, region, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
         sums = np.zeros((len(first), self.probabilities.shape[1]))
         np.add.at(sums, region, self.probabilities)
@@ -212,6 +215,7 @@ class Predictions:
         names, patient_of_row = np.unique(self.patients, return_inverse=True)
         equal_chances = np.full(len(names), 1 / len(names))
         times_drawn = np.random.default_rng(seed).multinomial(len(names), equal_chances, _BOOTSTRAPS)
+        # `times_drawn` is (cohort, patient). Each patch counts as often as its patient was drawn.
         return [
             patch_scores(self.labels, self.probabilities, malignant, self.thresholds, times[patient_of_row])
             for times in times_drawn

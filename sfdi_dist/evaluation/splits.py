@@ -37,6 +37,7 @@ def hold_out(patients: Patients, malignant: set[int], classes: Sequence[str], *,
     """
     names = sorted(patients)
     totals = _patients_by_class(patients, names)
+    # A patient can be spared from training if each of their classes occurs in another patient too.
     spare = [name for name in names if all(totals[label] > 1 for label in patients[name])]
     spare_with_tumour = [name for name in spare if patients[name] & malignant]
     has_benign_class = bool(totals.keys() - malignant)
@@ -44,16 +45,19 @@ def hold_out(patients: Patients, malignant: set[int], classes: Sequence[str], *,
         raise _too_few_to_validate(patients, malignant, classes)
 
     def imbalance(chosen: set[str]) -> float:
+        """1 for each class that the chosen patients lack, plus how far each class is from `share` held out."""
         held = _patients_by_class(patients, chosen)
         missing_classes = len(totals) - len(held)
-        return missing_classes + sum((held[label] / total - share) ** 2 for label, total in totals.items())
+        unevenness = sum((held[label] / total - share) ** 2 for label, total in totals.items())
+        return missing_classes + unevenness
 
     rng = np.random.default_rng(seed)
     count = max(1, round(share * len(names)))
     choices = []
     for _ in range(_TRIES):
         first = spare_with_tumour[rng.integers(len(spare_with_tumour))]
-        candidates = [first, *(spare[index] for index in rng.permutation(len(spare))[: 2 * count + len(totals)])]
+        others = rng.permutation(len(spare))[: 2 * count + len(totals)]  # more than needed, as some are passed over
+        candidates = [first] + [spare[index] for index in others]
         choices.append(_take_while_classes_remain(candidates, patients, totals, count))
     return min(choices, key=imbalance)
 
@@ -112,7 +116,7 @@ def deal_patients(patients: Patients, *, folds: int, seed: int) -> list[list[str
     """
     totals = _patients_by_class(patients, patients)
     members: list[list[str]] = [[] for _ in range(folds)]
-    held = [Counter[int]() for _ in range(folds)]
+    held = [Counter[int]() for _ in range(folds)]  # for each fold, how many of its patients have each class
 
     def patients_of_rarest_class(name: str) -> int:
         return min((totals[label] for label in patients[name]), default=len(patients))
@@ -122,7 +126,7 @@ def deal_patients(patients: Patients, *, folds: int, seed: int) -> list[list[str
         return sum(held[fold][label] / totals[label] ** 2 for label in patients[name])
 
     shuffled = np.random.default_rng(seed).permutation(sorted(patients)).tolist()
-    for name in sorted(shuffled, key=patients_of_rarest_class):
+    for name in sorted(shuffled, key=patients_of_rarest_class):  # rare classes first, while there is most choice
         smallest = min(len(names) for names in members)
         open_folds = [fold for fold in range(folds) if len(members[fold]) == smallest]
         crowdings = [crowding(fold, name) for fold in open_folds]

@@ -47,8 +47,10 @@ def texture_features(images: np.ndarray, is_tissue: np.ndarray) -> np.ndarray:
     standardised = deviations / spread[:, None, None]
     skew = mean_over_tissue(standardised * standardised**2)
 
-    levels = np.clip((standardised / _GREY_RANGE + 0.5) * GREY_LEVELS, 0, GREY_LEVELS - 1)
-    by_angle = cooccurrence_properties(levels.astype(np.uint8), is_tissue).reshape(len(images), -1, len(ANGLES))
+    place_in_range = standardised / _GREY_RANGE + 0.5  # from 0 to 1, with the mean in the middle
+    levels = np.clip(place_in_range * GREY_LEVELS, 0, GREY_LEVELS - 1).astype(np.uint8)
+    properties = cooccurrence_properties(levels, is_tissue)
+    by_angle = properties.reshape(len(images), -1, len(ANGLES))  # (n, property × distance, angle)
     return np.column_stack([np.log(spread), skew, by_angle.mean(axis=-1), np.ptp(by_angle, axis=-1)])
 
 
@@ -70,14 +72,15 @@ def cooccurrence_properties(levels: np.ndarray, is_tissue: np.ndarray) -> np.nda
     _count_pairs(np.where(is_tissue, levels, np.uint8(_NO_TISSUE)), _OFFSETS, counts)
     one_way = counts[..., :GREY_LEVELS, :GREY_LEVELS]
     both_ways = one_way + one_way.swapaxes(-1, -2)
-    shares = both_ways.reshape(-1, GREY_LEVELS**2).astype(f32)
+    shares = both_ways.reshape(-1, GREY_LEVELS**2).astype(f32)  # (matrix, entry): a matrix for each image and offset
     shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
 
     squared_difference = (_FIRST_LEVEL - _SECOND_LEVEL) ** 2
     contrast = shares @ squared_difference
     homogeneity = shares @ (1 / (1 + squared_difference))
     energy = np.sqrt(np.einsum("me,me->m", shares, shares))
-    variance = shares @ _FIRST_LEVEL**2 - (shares @ _FIRST_LEVEL) ** 2
+    mean_level = shares @ _FIRST_LEVEL
+    variance = shares @ _FIRST_LEVEL**2 - mean_level**2
     correlation = 1 - contrast / (2 * np.maximum(variance, _LEAST_SPREAD))  # as the matrix is symmetric
     entropy = -np.einsum("me,me->m", shares, np.log(shares + _LEAST_SHARE))
 

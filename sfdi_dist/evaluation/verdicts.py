@@ -57,7 +57,7 @@ def verdict_scores(verdicts: Sequence[Verdict], seed: int) -> dict[str, Any]:
 def _roc(known: Sequence[Verdict], seed: int) -> dict[str, Any]:
     """The ROC of the specimens' scores, with an `interval` for its area that is found as it is for patches."""
     scores = np.array([verdict.score for verdict in known])
-    risk = scores / (1 + scores)  # a probability of the same rank
+    risk = scores / (1 + scores)  # from 0 to 1 and in the same order, so the ROC is the same
     predictions = Predictions(
         labels=np.array([verdict.truth == "positive" for verdict in known], int),
         probabilities=np.column_stack([1 - risk, risk]),

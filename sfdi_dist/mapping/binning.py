@@ -52,7 +52,10 @@ def _over_squares(combine: np.ufunc, images: np.ndarray, side: int) -> np.ndarra
 
 
 def variance_left_by_binning(side: int, shared_by: float) -> float:
-    """The variance of a square's mean over that of a pixel, where `shared_by` neighbours have much the same noise."""
+    """The share of a pixel's noise variance that is left in the mean of a square of `side` × `side` pixels.
+
+    `shared_by` is the number of neighbouring pixels that have much the same noise. At 1, the share is 1 / side².
+    """
     independent_pixels = 1 + (side**2 - 1) / shared_by
     return 1 / independent_pixels
 

@@ -136,8 +136,9 @@ class PropertyEstimator:
         if noise is None:
             return self.of_noisy_cube(cube, quality, typical_noise=np.full(cube.shape[:2], np.nan))
         deviations = _noise_like(cube, noise)
-        by_channel = np.ma.masked_invalid(deviations.reshape(*cube.shape[:2], math.prod(cube.shape[2:])))
-        typical_noise = np.ma.median(by_channel, axis=-1).filled(np.nan)
+        pixel_count = math.prod(cube.shape[2:])
+        by_channel = np.ma.masked_invalid(deviations.reshape(*cube.shape[:2], pixel_count))
+        typical_noise = np.ma.median(by_channel, axis=-1).filled(np.nan)  # (wavelength, frequency)
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.of_noisy_cube(cube, quality, typical_noise, (deviations / cube) ** 2)
 
@@ -170,8 +171,9 @@ class PropertyEstimator:
 
         for wavelength in range(wavelengths):
             rd = np.ascontiguousarray(cube[wavelength], np.float32).reshape(frequencies, pixel_count)
-            pixels = Pixels(rd, flags[wavelength], properties[wavelength], self._floors(typical_noise[wavelength]))
-            self._solve(pixels)
+            floors = self._floors(typical_noise[wavelength])
+            pixels = Pixels(rd, flags[wavelength], properties[wavelength], floors)
+            self._solve(pixels)  # writes into `flags` and `properties`
             if variances is not None:
                 variance = next(variances).reshape(frequencies, pixel_count)
                 deviations[wavelength] = standard_deviations(self.problem, self._grid, pixels, variance)
@@ -184,14 +186,18 @@ class PropertyEstimator:
         return replace(maps, mua_sd=mua_sd, musp_sd=musp_sd, gamma_sd=gamma_sd)
 
     def _floors(self, noise: np.ndarray) -> np.ndarray:
-        """Make the solver ready for frequencies that have this noise, and return the floors that it will weigh by."""
+        """The noise floors (frequency,) by which the solver weighs its residuals, from R's noise at each frequency.
+
+        The Newton solver has one floor for all frequencies, and needs a table for it, which is loaded here.
+        """
         floors = noise_floors(noise.astype(float))
         solver = self._tabulated
         if not isinstance(solver, NewtonSolver):
             return floors
         floor = tabulated_floor(floors)
         if floor not in solver.step_tables:
-            prepared = _cached_tables(NewtonSolver, self.problem, floor, partial(solver.prepare_for_noise, floor))
+            prepare = partial(solver.prepare_for_noise, floor)
+            prepared = _cached_tables(NewtonSolver, self.problem, floor, prepare)
             solver.step_tables[floor] = prepared["steps"]
         return np.full_like(floors, floor)
 
@@ -202,7 +208,8 @@ class PropertyEstimator:
 
 def _by_property(values: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Values (wavelength, property, pixel) as maps of this shape, for μa, μs′ and, if it is estimated, γ."""
-    gamma = values[:, GAMMA].reshape(shape) if values.shape[1] > GAMMA else None
+    has_gamma = values.shape[1] > GAMMA
+    gamma = values[:, GAMMA].reshape(shape) if has_gamma else None
     return values[:, MUA].reshape(shape), values[:, MUSP].reshape(shape), gamma
 
 
@@ -245,7 +252,8 @@ def _tabulated_solver(name: str, problem: Problem) -> _TabulatedSolver:
 
 @lru_cache(maxsize=2)  # each holds up to 80 MB, and `fast` as much again for each of two levels of high noise
 def _cached_solver(kind: type[_TabulatedSolver], problem: Problem) -> _TabulatedSolver:
-    return kind(problem, _cached_tables(kind, problem, USUAL_FLOOR, partial(kind.prepare, problem)))
+    tables = _cached_tables(kind, problem, USUAL_FLOOR, partial(kind.prepare, problem))
+    return kind(problem, tables)
 
 
 def _cached_tables(

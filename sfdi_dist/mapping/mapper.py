@@ -127,7 +127,8 @@ class Mapper:
             arrays["probabilities"] = calls.probabilities
             arrays["classes"] = calls.classes
         known = quantities(absorbers.fitted)
-        return SampleMaps([self._named(known[name], values, setup) for name, values in arrays.items()], calls, warnings)
+        named_maps = [self._named(known[name], values, setup) for name, values in arrays.items()]
+        return SampleMaps(named_maps, calls, warnings)
 
     def properties(self, scan: Scan, setup: Setup) -> PropertyMaps:
         """μa, μs′, γ, their flags and, if asked for, their deviations, as (wavelength, y, x), after any binning."""
@@ -139,7 +140,9 @@ class Mapper:
     def calls(self, scan: Scan, setup: Setup) -> Calls:
         """The scan's classes, regions and status. It needs a model."""
         options = self.settings.maps
-        return judge(gather_evidence(self.model, scan, setup, options), rule_for(self.model.card, setup, options))
+        evidence = gather_evidence(self.model, scan, setup, options)
+        rule = rule_for(self.model.card, setup, options)
+        return judge(evidence, rule)
 
     def _estimator(self, frequencies: tuple[float, ...], n: float, gamma: float | None) -> PropertyEstimator:
         key = (frequencies, n, gamma)

@@ -19,9 +19,10 @@ def require_mappable(trained_on: Instrument, scanned_by: Instrument, study_path:
     obstacles = []
     for key in ("wavelengths_nm", "frequencies_per_mm"):
         positions = _positions(trained_on, scanned_by, key)
-        missing = [value for value, at in zip(getattr(trained_on, key), positions, strict=True) if at is None]
+        needed = getattr(trained_on, key)
+        missing = [value for value, position in zip(needed, positions, strict=True) if position is None]
         if missing:
-            obstacles.append(f"its {key} lack {_listed(missing)}, of the model's {_listed(getattr(trained_on, key))}")
+            obstacles.append(f"its {key} lack {_listed(missing)}, of the model's {_listed(needed)}")
 
     finest = trained_on.pixel_size_mm / WIDEST_PIXEL_RATIO
     coarsest = trained_on.pixel_size_mm * WIDEST_PIXEL_RATIO
@@ -51,7 +52,9 @@ def with_channels_of(trained_on: Instrument, scan: Scan, scanned_by: Instrument)
     require_mappable(trained_on, scanned_by, "The scan")
     wavelengths = _positions(trained_on, scanned_by, "wavelengths_nm")
     frequencies = _positions(trained_on, scanned_by, "frequencies_per_mm")
-    if [wavelengths, frequencies] == [list(range(count)) for count in scan.cube.shape[:2]]:
+    same_wavelengths = wavelengths == list(range(scan.cube.shape[0]))
+    same_frequencies = frequencies == list(range(scan.cube.shape[1]))
+    if same_wavelengths and same_frequencies:
         return scan
 
     cube = scan.cube[np.ix_(np.array(wavelengths), np.array(frequencies))]
@@ -70,7 +73,7 @@ def resampled_cube(cube: np.ndarray, from_mm: float, to_mm: float) -> np.ndarray
     """
     height, width = (max(1, round(length * from_mm / to_mm)) for length in cube.shape[-2:])
     resampled = _resized(cube, (height, width), cubic=True)
-    lowest = np.fmin.reduce(cube, axis=(-2, -1), keepdims=True)
+    lowest = np.fmin.reduce(cube, axis=(-2, -1), keepdims=True)  # each channel's minimum, ignoring NaN
     return np.maximum(resampled, lowest)  # a cubic overshoots beside glare
 
 
@@ -101,7 +104,8 @@ def _positions(trained_on: Instrument, scanned_by: Instrument, key: str) -> list
     positions: list[int | None] = []
     for value in getattr(trained_on, key):
         distances = np.abs(scanned - value)
-        positions.append(int(distances.argmin()) if distances.min() <= TOLERANCES[key] * value else None)
+        was_scanned = distances.min() <= TOLERANCES[key] * value
+        positions.append(int(distances.argmin()) if was_scanned else None)
     return positions
 
 

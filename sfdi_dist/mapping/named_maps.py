@@ -15,6 +15,7 @@ from sfdi_dist.optics.absorbers import OTHER_ABSORBER, Absorber
 
 PLANE = ("y", "x")
 BY_WAVELENGTH = ("wavelength", "y", "x")
+# The file of a study's own absorber: a prefix, words of letters or digits joined by hyphens, and perhaps `_sd`.
 _ABSORBER_FILE = re.compile(rf"(?P<name>{OTHER_ABSORBER}(?P<words>[^\W_]+(-[^\W_]+)*))(?P<deviation>_sd)?\.ome\.tif")
 
 

@@ -72,15 +72,18 @@ class NetworkSolver:
         _flag_ambiguous(pixels, other)
 
     def _solve_batch(self, pixels: Pixels, start: int, stop: int) -> None:
+        """Solve the pixels from `start` up to `stop`."""
         block = new_block(pixels.floors, stop - start)
         _read_block(pixels, start, stop, block)
         block.log_rd[:, pixels.quality[start:stop] != GOOD] = _STAND_IN_LOG_RD
-        log_rd = block.log_rd.T
+        log_rd = block.log_rd.T  # (pixel, frequency)
 
         lowest, highest = self._problem.search_box().T
-        unknowns = lowest + self._network(log_rd) * (highest - lowest)
+        place_in_box = self._network(log_rd)  # (pixel, unknown), from 0 to 1
+        unknowns = lowest + place_in_box * (highest - lowest)
         residuals = log_rd - self._problem.log_reflectance(unknowns)
-        misfit = np.sum(noise_weight(np.exp(log_rd), pixels.floors) * residuals**2, axis=1)
+        weights = noise_weight(np.exp(log_rd), pixels.floors)
+        misfit = np.sum(weights * residuals**2, axis=1)
         unknowns[misfit > _HOPELESS_MISFIT] = np.nan
 
         block.unknowns[:] = unknowns.T
@@ -91,6 +94,7 @@ class NetworkSolver:
 def _flag_ambiguous(pixels: Pixels, other: Pixels) -> None:
     """Flag the pixels for which another solver found a distinct medium, none in range, or two that fit alike."""
     has_values = np.isfinite(pixels.properties).all(axis=0)
-    same_medium = np.all(np.abs(np.log(pixels.properties / other.properties)) <= DISTINCT, axis=0)
+    log_ratios = np.log(pixels.properties / other.properties)  # (property, pixel); NaN where either found nothing
+    same_medium = np.all(np.abs(log_ratios) <= DISTINCT, axis=0)
     has_twin = (other.quality & AMBIGUOUS) != 0
     pixels.quality[has_values & (has_twin | ~same_medium)] |= AMBIGUOUS

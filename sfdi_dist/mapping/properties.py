@@ -47,6 +47,7 @@ class ScanInversion:
         return maps
 
     def _solve(self, estimator: PropertyEstimator, wavelengths: slice, quality: np.ndarray) -> PropertyMaps:
+        """The maps of these wavelengths. `quality` holds the flags of only these, as (wavelength, y, x)."""
         used = self._positions(estimator.problem.fx)
         cube = self._cube[wavelengths]
         if used != list(range(len(self._frequencies))):  # indexing would copy the cube
@@ -73,9 +74,9 @@ class ScanInversion:
         """Fill one spoilt wavelength of `maps`, if the frequencies that remain determine its properties."""
         problem = usual.problem
         channels = self._cube[wavelength, self._positions(problem.fx)]
-        remains = ~np.isnan(channels).all(axis=(1, 2))
+        remains = ~np.isnan(channels).all(axis=(1, 2))  # (frequency,): whether any pixel was measured
         kept = np.array(problem.fx)[remains].tolist()
-        if not _determine(kept, problem):
+        if not _are_enough(kept, problem):
             return
         estimator = usual
         if not remains.all():
@@ -93,11 +94,11 @@ class ScanInversion:
 
 def spoilt_wavelengths(quality: np.ndarray) -> list[int]:
     """The positions of the wavelengths whose frames were left out for every pixel of `quality` (wavelength, y, x)."""
-    candidates = np.flatnonzero(quality[:, 0, 0] & _SPOILT)  # which spares a good scan the pass over its pixels
+    candidates = np.flatnonzero(quality[:, 0, 0] & _SPOILT)  # one pixel rules out a good wavelength quickly
     return [int(wavelength) for wavelength in candidates if (quality[wavelength] & _SPOILT).all()]
 
 
-def _determine(frequencies: Sequence[float], problem: Problem) -> bool:
+def _are_enough(frequencies: Sequence[float], problem: Problem) -> bool:
     """Whether these of a problem's frequencies are enough. The lowest shows μa, and only a high one shows γ."""
     if len(frequencies) < problem.unknowns or min(problem.fx) not in frequencies:
         return False

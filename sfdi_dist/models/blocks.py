@@ -44,7 +44,8 @@ def skip_perceptron(
         return last
     hidden: list[Tensor] = []
     for _ in range(depth):
-        hidden.append(dense(units, activation=activation)(join([inputs, *hidden])))
+        layer = dense(units, activation=activation)
+        hidden.append(layer(join([inputs, *hidden])))
     return join(hidden)
 
 

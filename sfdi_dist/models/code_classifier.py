@@ -22,6 +22,7 @@ def _objective(networks: Networks) -> list[OptimizerStep]:
 
 
 def _real_codes(session: Session, rng: np.random.Generator) -> Codes:
+    """The codes of the training patches, augmented if the settings ask for more than flips and turns."""
     plain = session.codes()
     augmentation = session.settings.augmentation
     if augmentation == TURNS_ONLY:
@@ -32,7 +33,7 @@ def _real_codes(session: Session, rng: np.random.Generator) -> Codes:
 
 
 def _padded(crops: np.ndarray) -> np.ndarray:
-    """Decoded crops back in the middle of whole patches, where their encoder looks."""
+    """Pad decoded crops (n, crop, crop, channel) with zeros to 31×31 patches, whose middle their encoder reads."""
     missing = PATCH - crops.shape[1]
     border = (missing // 2, missing - missing // 2)
     return np.pad(crops, [(0, 0), border, border, (0, 0)])

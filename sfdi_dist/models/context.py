@@ -22,9 +22,10 @@ _FLOOR = f32(1e-3)  # of a probability, so that no one window can veto a class
 
 @kernel
 def _centre_spectra(tile: np.ndarray, stride: int, out: np.ndarray) -> None:
+    """The loops of `centre_spectra`. An input of exactly 0 marks a pixel without tissue."""
     # A line holds all the channels of one pixel, then of the next. Unsigned positions in it need no check for sign.
     channels = np.uint64(tile.shape[2])
-    summed = np.empty(tile[0].size, f32)
+    summed = np.empty(tile[0].size, f32)  # the sum of the three lines around the windows' centres
     for row in range(out.shape[1]):
         y = row * stride + PATCH // 2
         above = tile[y - 1].reshape(-1)
@@ -156,7 +157,8 @@ def pooled_probabilities(probabilities: np.ndarray, spectra: np.ndarray, stride:
     """`mean_over_alike` as a geometric mean of probabilities, sharpened since several windows are surer than one."""
     if stride > max(_REACHES):
         return probabilities
-    mean = np.exp(mean_over_alike(np.log(probabilities + _FLOOR), spectra, stride))
+    logs = np.log(probabilities + _FLOOR)
+    mean = np.exp(mean_over_alike(logs, spectra, stride))
     # A little more than the floor comes off, so that a class that no window allows stays at zero despite rounding.
     sharpened = np.maximum(mean - f32(1.001) * _FLOOR, 0) ** _SHARPENING
     return sharpened / sharpened.sum(axis=0)

@@ -14,9 +14,10 @@ _FINEST_EMPHASISED = 3.5  # half cycles across a kernel; finer cosines are ampli
 
 def _cosine_basis(size: int, gain: float, emphasis: float) -> np.ndarray:
     """(size², size² - 1): a flattened 2-D cosine in each column, without the constant one."""
-    cosines = dct(np.eye(size), norm="ortho", axis=0)
-    cosines_2d = np.kron(cosines, cosines).T
-    frequency = np.hypot(*np.indices((size, size))).ravel()
+    cosines = dct(np.eye(size), norm="ortho", axis=0)  # row k has k half cycles
+    cosines_2d = np.kron(cosines, cosines).T  # each cosine along y, times each along x
+    half_cycles_y, half_cycles_x = np.indices((size, size))
+    frequency = np.hypot(half_cycles_y, half_cycles_x).ravel()
     amplification = gain * np.minimum(frequency, _FINEST_EMPHASISED) ** emphasis
     return (amplification * cosines_2d)[:, 1:].astype(np.float32)
 
@@ -62,8 +63,9 @@ class ContrastConvolution(layers.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         """Convolve, in whichever of two equivalent ways is quicker for these inputs."""
-        kernel = ops.reshape(ops.matmul(self._basis, self.amplitudes), (self.size, self.size, -1, self.maps))
-        is_image = inputs.shape[1] is None
+        flat_kernel = ops.matmul(self._basis, self.amplitudes)
+        kernel = ops.reshape(flat_kernel, (self.size, self.size, -1, self.maps))  # (y, x, channel or mixture, map)
+        is_image = inputs.shape[1] is None  # an image is traced for any height, and a training patch for its own
         if self.mixtures and is_image:
             return ops.relu(self._mix_then_convolve(inputs, kernel) + self.bias)
         if self.mixtures:  # patches in training, where one kernel over all channels has the cheapest gradients

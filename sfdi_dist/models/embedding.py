@@ -7,6 +7,7 @@ from sfdi_dist.models.session import LossTerms, OptimizerStep, Session, resample
 
 
 def _objective(networks: Networks) -> list[OptimizerStep]:
+    """Rebuild each code from its point on the plane, and keep the points spread like a standard normal."""
     embedder = networks.embedder
     unembedder = networks.unembedder
 

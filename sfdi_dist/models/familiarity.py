@@ -30,13 +30,16 @@ def novelty_scores(descriptors: Tensor, gaussians: Mapping[str, np.ndarray], det
     whitenings = gaussians["whitening"]  # (class, descriptor, descriptor)
     # (descriptors - mean) @ whitening, for all the classes in one matrix product.
     whitened_means = np.einsum("ci,cij->cj", means, whitenings).ravel()
-    whitened = ops.matmul(descriptors, np.concatenate(whitenings, axis=1)) - whitened_means
-    distances = ops.mean(ops.reshape(ops.square(whitened), (-1, *means.shape)), axis=-1)
+    side_by_side = np.concatenate(whitenings, axis=1)  # (descriptor, class × descriptor)
+    whitened = ops.matmul(descriptors, side_by_side) - whitened_means
+    squares = ops.reshape(ops.square(whitened), (-1, *means.shape))  # (n, class, descriptor)
+    distances = ops.mean(squares, axis=-1)
     nearest = ops.min(distances, axis=-1, keepdims=True)
     return join([ops.log(nearest), detector(descriptors)])
 
 
 def _class_gaussians(descriptors: np.ndarray, labels: np.ndarray) -> Arrays:
+    """Each class's `mean`, and its `whitening`: the matrix that gives its descriptors unit covariance."""
     means = []
     roots = []
     for label in np.unique(labels):

@@ -26,7 +26,7 @@ def generators(classes: int, latent: int, sizes: Gan) -> keras.Model:
 def discriminators(classes: int, latent: int, sizes: Gan) -> keras.Model:
     """Whitened codes (class, n, latent) -> scores (class, discriminator, n, 1)."""
     codes = keras.Input(batch_shape=(classes, None, latent))
-    copies = ops.tile(ops.expand_dims(codes, 1), (1, sizes.discriminators, 1, 1))
+    copies = ops.tile(ops.expand_dims(codes, 1), (1, sizes.discriminators, 1, 1))  # (class, discriminator, n, latent)
     hidden = skip_perceptron(copies, sizes.layers, sizes.units, dense=StackedDense)
     return keras.Model(codes, StackedDense(1)(hidden))
 
@@ -38,13 +38,16 @@ def generator_noise(mixture: Mapping[str, np.ndarray], sizes: Gan, count: int, r
     noise = rng.standard_normal((count, latent + sizes.noise), np.float32)
     for component in np.unique(components):
         rows = components == component
-        noise[rows, :latent] = noise[rows, :latent] @ mixture["roots"][component] + mixture["centres"][component]
+        root = mixture["roots"][component]  # a square root of its covariance
+        centre = mixture["centres"][component]
+        noise[rows, :latent] = noise[rows, :latent] @ root + centre
     return noise
 
 
 def draw_codes(stored: Mapping[str, np.ndarray], sizes: Gan, count: int, rng: np.random.Generator) -> np.ndarray:
     """Codes (count, latent) of one class, from the arrays that the `gan` step stored for it."""
-    generator = set_weights(generators(1, stored["mean"].size, sizes), "generator", stored)
+    latent = stored["mean"].size
+    generator = set_weights(generators(1, latent, sizes), "generator", stored)
     noise = generator_noise(stored, sizes, count, rng)
     whitened = np.asarray(generator(noise[None]))[0]
     return whitened @ stored["root"] + stored["mean"]

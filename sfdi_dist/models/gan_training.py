@@ -35,7 +35,11 @@ def gan_objective(generators: keras.Model, discriminators: keras.Model) -> list[
 
 
 def _whitened_class(encoded: Codes, label: int, seed: int) -> tuple[Batches, Arrays]:
-    """Batches of one class's whitened codes; and the whitening, with a mixture fitted to the result."""
+    """Whiten one class's codes, so that they have zero mean and unit covariance.
+
+    Returns batches of the whitened codes, and the arrays to store: the `mean` and `root` that undo the whitening, and
+    a mixture of Gaussians that is fitted to the whitened codes.
+    """
     in_class = encoded.labels == label
     codes = encoded.codes[in_class]
     chances = encoded.chances[in_class]

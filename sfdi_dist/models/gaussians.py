@@ -14,7 +14,9 @@ def fit_gaussian(codes: np.ndarray, weights: np.ndarray | None = None) -> tuple[
     mean = np.average(codes, axis=0, weights=weights)
     covariance = np.atleast_2d(np.cov(codes.T, aweights=weights, ddof=0))
     # Few patches, or latent units that are not used, leave the covariance singular.
-    ridge = (_RIDGE + dimension / count**2) * np.trace(covariance) / dimension + _LEAST_VARIANCE
+    # So a share of the mean variance is added to the diagonal, and a larger one where there are few codes.
+    ridge_share = _RIDGE + dimension / count**2
+    ridge = ridge_share * np.trace(covariance) / dimension + _LEAST_VARIANCE
     root = np.linalg.cholesky(covariance + ridge * np.eye(dimension)).T
     return mean.astype(np.float32), root.astype(np.float32)
 
@@ -35,8 +37,8 @@ def fit_mixture(whitened: np.ndarray, distinct: int, seed: int) -> dict[str, np.
     """
     from sklearn.mixture import GaussianMixture  # slow to import, and needed in this step alone
 
-    bearable = distinct // (_CODES_PER_DIMENSION * whitened.shape[1])
-    components = int(np.clip(bearable, 1, _MOST_COMPONENTS))
+    codes_per_component = _CODES_PER_DIMENSION * whitened.shape[1]
+    components = int(np.clip(distinct // codes_per_component, 1, _MOST_COMPONENTS))
     mixture = GaussianMixture(components, tol=0.02, reg_covar=0.005, random_state=seed).fit(whitened.astype(float))
     roots = np.linalg.cholesky(mixture.covariances_).swapaxes(1, 2)
     return {

@@ -27,7 +27,10 @@ def _standardise(
     darkest: float,
     out: np.ndarray,
 ) -> None:
-    """Fill rows `start` to `stop` of `out`. Each is computed a channel at a time, which vectorises, then transposed."""
+    """Fill rows `start` to `stop` of `out` (row, column, channel). `Standardiser` describes the other arguments.
+
+    Each row is computed a channel at a time, which vectorises, and then transposed.
+    """
     channels = image.shape[0]
     left = columns.min()
     right = columns.max() + 1
@@ -83,7 +86,8 @@ class Standardiser:
             raise SfdiError(f"A window does not lie within the image, of {height}×{width} pixels.")
         out = aligned_empty((rows.size, columns.size, channels))
         arguments = (image, rows, columns, self.mean, self.spread, self.lowest, self.darkest, out)
-        in_parallel(_standardise, rows.size, *arguments, grain=1 + _LEAST_PIXELS_PER_THREAD // columns.size)
+        least_rows_per_thread = 1 + _LEAST_PIXELS_PER_THREAD // columns.size
+        in_parallel(_standardise, rows.size, *arguments, grain=least_rows_per_thread)
         return out
 
     def patches(self, patches: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ def _chosen(cube: Any, axis: str, instrument: Instrument, key: str) -> Any:
         return cube
     wanted = np.array(getattr(instrument, key))
     present = cube[axis].values
-    nearest = np.abs(present - wanted[:, None]).argmin(axis=1)
+    nearest = np.abs(present - wanted[:, None]).argmin(axis=1)  # for each wanted value, a position in the cube
     if not np.allclose(present[nearest], wanted, rtol=TOLERANCES[key], atol=0):
         raise SfdiError(f"The model needs the {key} {wanted.tolist()}, but the cube has {present.tolist()}.")
     if np.array_equal(nearest, np.arange(len(present))):

@@ -41,13 +41,17 @@ def _mean_kernel(first: Tensor, second: Tensor) -> Tensor:
     dimension = first.shape[-1]
     first_squares = ops.sum(first * first, -1)
     second_squares = ops.sum(second * second, -1)
+    # |a − b|² = |a|² + |b|² − 2 a·b, for every pair at once.
     squared_distances = first_squares[:, None] + second_squares - 2 * ops.matmul(first, ops.transpose(second))
     means = [ops.mean(ops.exp(squared_distances / (-2 * width * dimension))) for width in _KERNEL_WIDTHS]
     return sum(means) / len(means)
 
 
 def mmd(codes: Tensor, prior: Tensor) -> Tensor:
-    """Eq. 9: the squared maximum mean discrepancy of two samples (n, latent), estimated without bias."""
+    """Eq. 9: the squared maximum mean discrepancy (MMD) of two samples (n, latent), estimated without bias.
+
+    It is near zero where both come from one distribution, and grows as they differ.
+    """
     count = ops.cast(ops.shape(codes)[0], "float32")
     within = _mean_kernel(codes, codes) + _mean_kernel(prior, prior)
     # Both means include each point paired with itself, where the kernel is 1. That is the bias.

@@ -69,6 +69,7 @@ class Model:
         return self._weights[key]
 
     def _key_of(self, network: str) -> str:
+        """The key, in the card's `weights`, of the file that holds this network."""
         step = last_to_train(network, self._steps)
         if step is None:
             raise SfdiError(f"The model in {self.folder} is of a kind that has no {network}.")
@@ -101,7 +102,11 @@ class Model:
             raise SfdiError(f"This model takes patches (n, {PATCH}, {PATCH}, {channels}), not {patches.shape}.")
         if len(patches) == 0:
             return np.empty((0, len(self.classes)), f32)
-        return in_batches(lambda batch: self.classifier.classify_patches(self.standardiser.patches(batch)), patches)
+
+        def classify(batch: np.ndarray) -> np.ndarray:
+            return self.classifier.classify_patches(self.standardiser.patches(batch))
+
+        return in_batches(classify, patches)
 
     def _as_image(self, cube: ArrayLike) -> np.ndarray:
         """The cube as contiguous float32 (channel, y, x), if it fits the model's instrument."""

@@ -21,7 +21,8 @@ _CODES_AT_ONCE = 1 << 14
 class Networks(ABC):
     """An encoder and a decoder, which each kind of classifier builds in its own way, and the networks on their codes.
 
-    Patches are standardised inputs, (n, y, x, channel). Ask for a network before tracing a function that calls it.
+    Patches are standardised inputs, (n, y, x, channel). A *code* is the `latent` numbers to which the encoder reduces
+    a patch. Each network is built on first use, so ask for it before TensorFlow traces a function that calls it.
     """
 
     drawing_network = "decoder"  # the one that turns codes into patches
@@ -42,6 +43,7 @@ class Networks(ABC):
         """Codes (n, latent) -> what the autoencoder learns to reconstruct."""
 
     def _with_weights(self, name: str, network: keras.Model) -> keras.Model:
+        """The network with its stored weights, or as it is if there are none."""
         arrays = self._stored(name)
         if arrays is None:
             return network
@@ -92,7 +94,10 @@ class Networks(ABC):
         return self._encoder_outputs(patches)[0][:, : self.sizes.latent]
 
     def descriptors(self, patches: Tensor) -> Tensor:
-        """The code, then all else that the encoder gives: a code trained on labels forgets what they do not need."""
+        """Patches -> (n, descriptor): the code, followed by the encoder's other outputs.
+
+        Novelty is judged on these, because a code that was trained on labels drops whatever the labels do not need.
+        """
         return join(self._encoder_outputs(patches))
 
     @cached_property

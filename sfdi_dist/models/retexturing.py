@@ -29,9 +29,11 @@ def _random_log_gains(count: int, rng: np.random.Generator) -> np.ndarray:
     def between(low: float, high: float) -> np.ndarray:
         return rng.uniform(low, high, (count, 1, 1))
 
+    # Strengthen the waves along y and weaken those along x, or the reverse.
     direction_strength = between(1, 2) * np.sign(between(-1, 1))
     by_direction = direction_strength * np.cos(2 * _DIRECTION)
 
+    # A Gaussian band in log frequency. The 1e-3 keeps the log of frequency 0 finite.
     log_centre = between(np.log(0.05), np.log(_FINEST_TEXTURE))
     log_width = between(0.15, 0.4)
     off_band = (np.log(_FREQUENCY + 1e-3) - log_centre) / log_width
@@ -39,7 +41,7 @@ def _random_log_gains(count: int, rng: np.random.Generator) -> np.ndarray:
     is_notch = between(0, 3) < 1  # a third of the bands are weakened, not strengthened
     by_size = band_strength * np.where(is_notch, -0.7, 1) * np.exp(-(off_band**2) / 2)
 
-    choice = between(0, 3)
+    choice = between(0, 3)  # under 1 a size, over 2 a direction, and in between both
     return np.where(choice > 1, by_direction, 0) + np.where(choice < 2, by_size, 0)
 
 
@@ -54,7 +56,8 @@ def retextured(patches: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     amplitudes = _transformed(_COSINES, (patches - level) * is_tissue)
 
     log_gain = _random_log_gains(len(patches), rng)
-    texture_power = amplitudes.mean(axis=-1) ** 2 * (_FREQUENCY > _COARSEST_TEXTURE) + 1e-12
+    is_texture = _FREQUENCY > _COARSEST_TEXTURE
+    texture_power = amplitudes.mean(axis=-1) ** 2 * is_texture + 1e-12  # (n, ky, kx), and never all zero
     power_gain = np.average(np.exp(2 * log_gain), axis=(1, 2), weights=texture_power, keepdims=True)
     log_gain -= np.log(power_gain) / 2  # so the texture keeps its strength
     gain = f32(np.exp(log_gain * _IN_TEXTURE))

@@ -27,7 +27,7 @@ def _bilinear(start: int, stop: int, grid: np.ndarray, stride: int, out: np.ndar
     for layer in range(layers):
         for row in range(start, stop + 1):
             points = grid[layer, min(row, rows - 1)]
-            below = lines[row % 2]
+            below = lines[row % 2]  # the two lines take turns, so this row is the next one's `above`
             for x in range(width):
                 below[x] = points[left[x]] + across[x] * (points[right[x]] - points[left[x]])
             if row == start:

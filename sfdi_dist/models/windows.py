@@ -44,7 +44,9 @@ def _pixels_under(points: slice, stride: int, length: int) -> np.ndarray:
     """
     # The grid's last point can lie up to a stride past the image.
     mirrored = np.pad(np.arange(length), (PATCH // 2, PATCH // 2 + stride), "reflect")
-    return mirrored[points.start * stride : (points.stop - 1) * stride + PATCH]
+    first_window = points.start * stride
+    last_window = (points.stop - 1) * stride
+    return mirrored[first_window : last_window + PATCH]
 
 
 class WindowClassifier(Classifier):
@@ -59,7 +61,7 @@ class WindowClassifier(Classifier):
         """`function` of each window of a standardised tile (y, x, channel), as (window, layer), row after row."""
 
     def _logits_function(self) -> Callable[[Tensor], Tensor]:
-        """Codes -> logits, by which an untrained class is never called."""
+        """A function from codes to logits. An untrained class's logit is so low that it is never called."""
         classifier = self.networks.classifier
         offsets = np.full(len(self.card.provenance.classes), _NEVER)
         offsets[self.card.trained_classes] = 0
@@ -123,6 +125,7 @@ class WindowClassifier(Classifier):
         spectra = np.empty((channels, rows, columns), f32)
 
         def on_tile(down: slice, across: slice) -> np.ndarray:
+            """This part of the first grid, as (layer, row, column). It also fills this part of `spectra`."""
             pixel_rows = _pixels_under(down, stride, height)
             pixel_columns = _pixels_under(across, stride, width)
             tile = self.standardiser.window(image, pixel_rows, pixel_columns)

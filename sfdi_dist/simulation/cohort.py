@@ -174,7 +174,8 @@ class Cohort:
 
         Unlike a scan that is read from a study, it is neither checked nor flagged, so glare stays in it.
         """
-        return demodulate(case.frames) * self._reflectance_per_count * (NOMINAL_EXPOSURE_MS / case.exposure_ms)
+        to_nominal_exposure = NOMINAL_EXPOSURE_MS / case.exposure_ms
+        return demodulate(case.frames) * self._reflectance_per_count * to_nominal_exposure
 
     def write_sample(self, folder: str, index: int) -> None:
         """Write one patient's scan, labels and truth into the study's `folder`."""
@@ -184,7 +185,8 @@ class Cohort:
             profile = self.profile_frames(index, case.specimen)
             study_files.write_image(f"{folder}/scans/{case.name}-profile.tif", profile)
         if self.instrument.takes_dark_frames:
-            self._write_dark(f"{folder}/scans/{case.name}-dark.tif", self._in_the_dark().frames(index, case.specimen))
+            dark = self._in_the_dark().frames(index, case.specimen)
+            self._write_dark(f"{folder}/scans/{case.name}-dark.tif", dark)
         study_files.write_image(f"{folder}/labels/{case.name}.tif", case.specimen.labels)
         study_files.write_truth(f"{folder}/truth/{case.name}", case.specimen, self.view)
 
@@ -224,12 +226,13 @@ class Cohort:
 
     def _fault_of(self, index: int | None) -> Fault | None:
         """The fault in a patient's scan, or in the phantom's if `index` is None."""
-        if index == 0 or self.fault in ("order", "nonlinear"):
+        is_in_every_scan = self.fault in ("order", "nonlinear")  # these are faults of the instrument
+        if index == 0 or is_in_every_scan:
             return self.fault
         return None
 
     def _layout(self, rng: np.random.Generator, index: int) -> Layout:
-        large_tumour = not self.foci_mm and index % 4 != 3
+        large_tumour = not self.foci_mm and index % 4 != 3  # every fourth patient has none
         layout = draw_layout(rng, self.shape, self.instrument.pixel_size_mm, tumour=large_tumour)
         if self.without:
             layout.replace_tissue(self._rng(_Stream.REPLACEMENT, index), self.without)
@@ -240,6 +243,7 @@ class Cohort:
         return layout
 
     def _as_it_arrives(self, index: int, specimen: Specimen) -> Specimen:
+        """The clean specimen, given its dome, blood, backdrop and objects, each with the chance `prevalence`."""
         wavelengths_nm = self.instrument.wavelengths_nm
         chances = self._rng(_Stream.CONDITIONS, index).random(3 + len(self.objects))
         domed, bloody, on_backdrop, *has_object = chances < self.prevalence

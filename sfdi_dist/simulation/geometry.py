@@ -28,6 +28,7 @@ class Geometry:
         """Where the ray that lights each pixel would have met height 0: (y, x), in pixels along `axis`."""
         own_position = np.indices(height_mm.shape)["yx".index(axis)]
         from_projector = self._from_projector_mm(height_mm.shape, pixel_size_mm, axis) / pixel_size_mm
+        # By similar triangles: the ray has fallen (distance − height) so far, and has `height` still to fall.
         return own_position + from_projector * height_mm / (self.distance_mm - height_mm)
 
     def irradiance(self, height_mm: np.ndarray, pixel_size_mm: float) -> np.ndarray:
@@ -55,14 +56,15 @@ class Geometry:
     def stripe_contrast(self, height_mm: np.ndarray, fx: float) -> np.ndarray:
         """The share of the modulation at `fx` (mm⁻¹) that survives the defocus of both lenses, as (y, x)."""
         blur_mm = np.hypot(self.projector_blur, self.camera_blur) * height_mm
-        return np.exp(-2 * (np.pi * fx * blur_mm) ** 2).astype(np.float32)
+        return np.exp(-2 * (np.pi * fx * blur_mm) ** 2).astype(np.float32)  # the Fourier transform of a Gaussian blur
 
     def defocused(self, images: np.ndarray, height_mm: np.ndarray, pixel_size_mm: float) -> np.ndarray:
         """(..., y, x) `images` with the camera's blur, as a mix of the sharp image and the most blurred one."""
         highest = np.abs(height_mm).max()
         if highest == 0:
             return images
-        blurred = ndimage.gaussian_filter(images, self.camera_blur * highest / pixel_size_mm, axes=(-2, -1))
+        widest_blur = self.camera_blur * highest / pixel_size_mm  # σ, in pixels
+        blurred = ndimage.gaussian_filter(images, widest_blur, axes=(-2, -1))
         weight = (height_mm / highest) ** 2  # gives the mix the right variance at each height
         return images + weight * (blurred - images)
 

@@ -15,6 +15,8 @@ from sfdi_dist.simulation.textures import Shape
 NOMINAL_EXPOSURE_MS = 20.0
 _REFERENCE_MUA = 0.02  # mm⁻¹
 _REFERENCE_MUSP = 1.8  # mm⁻¹ at 500 nm
+_PHANTOM_REFRACTIVE_INDEX = 1.4
+_PHANTOM_GAMMA = 1.6
 _REFERENCE_SHOTS = 4  # a phantom keeps still, so each of its frames is the mean of several
 
 # The camera, in counts.
@@ -104,7 +106,11 @@ class VirtualInstrument:
 
     def phantom_table(self, mua: float, musp_at_500_nm: float) -> np.ndarray:
         """Rows of (wavelength, μa, μs′, n, γ) for a grey phantom whose scattering falls as 1/λ."""
-        return np.array([(nm, mua, round(musp_at_500_nm * 500 / nm, 4), 1.4, 1.6) for nm in self.wavelengths_nm])
+        rows = []
+        for wavelength_nm in self.wavelengths_nm:
+            musp = round(musp_at_500_nm * 500 / wavelength_nm, 4)
+            rows.append((wavelength_nm, mua, musp, _PHANTOM_REFRACTIVE_INDEX, _PHANTOM_GAMMA))
+        return np.array(rows)
 
     def phantom_reflectance(self) -> np.ndarray:
         """The reference phantom's true reflectance, as float32 (wavelength, frequency, 1, 1)."""
@@ -178,7 +184,8 @@ class VirtualInstrument:
         angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
         one_period = (_STRIPE_MEAN + _STRIPE_AMPLITUDE * np.cos(angles)) ** self.projector_gamma
         terms = np.fft.rfft(one_period).real / angles.size
-        return [float(terms[0]), *(2 * terms[1 : 1 + _HARMONICS]).tolist()]
+        amplitudes = 2 * terms[1 : 1 + _HARMONICS]  # a cosine is split between a positive and a negative frequency
+        return [float(terms[0]), *amplitudes.tolist()]
 
     def _reflectances(self, specimen: Specimen, frequency_scale: np.ndarray | None, spread: bool) -> list[np.ndarray]:
         """The specimen's reflectance for each harmonic, laid out as `_Scene.harmonics` is."""
@@ -186,6 +193,7 @@ class VirtualInstrument:
         reach = HIGHEST_FREQUENCY / 2 * float(np.nanmin(specimen.musp))
         harmonics = []
         for order in range(1, len(self._stripe_spectrum())):
+            # The harmonic's frequency is capped at `reach`, but never falls below the stripes' own.
             frequencies = [max(fx, min(order * fx, reach)) for fx in self.projected_frequencies]
             rd = scene_reflectance(
                 specimen,
@@ -242,7 +250,8 @@ class VirtualInstrument:
         if not self.projector_on:
             return np.float32(room_light) * unmodulated
         if fx == 0 and self.flat_frame:
-            return np.float32((_STRIPE_MEAN + _STRIPE_AMPLITUDE) ** self.projector_gamma + room_light) * unmodulated
+            stripe_peak = (_STRIPE_MEAN + _STRIPE_AMPLITUDE) ** self.projector_gamma
+            return np.float32(stripe_peak + room_light) * unmodulated
 
         mean, *amplitudes = self._stripe_spectrum()
         level = mean + room_light
@@ -282,7 +291,8 @@ def _glare(
 ) -> list[tuple[tuple[slice, slice], np.ndarray]]:
     """Small specular spots on wet tissue: the box around each, and the reflectance that it adds there."""
     places = np.argwhere(tissue)
-    count = rng.poisson(1 + len(places) * pixel_size_mm**2 / _AREA_PER_GLARE_MM2)
+    area_mm2 = len(places) * pixel_size_mm**2
+    count = rng.poisson(1 + area_mm2 / _AREA_PER_GLARE_MM2)
     spots = []
     for row, column in places[rng.integers(len(places), size=count)]:
         radius = rng.uniform(*_GLARE_RADII_MM) / pixel_size_mm
@@ -293,5 +303,6 @@ def _glare(
         )
         rows, columns = np.ogrid[box]
         squared_radii = ((rows - row) ** 2 + (columns - column) ** 2) / radius**2
-        spots.append((box, _GLARE_REFLECTANCE * np.exp(-(squared_radii**2))))
+        profile = np.exp(-(squared_radii**2))  # exp(−r⁴): flat on top, with a steep edge
+        spots.append((box, _GLARE_REFLECTANCE * profile))
     return spots

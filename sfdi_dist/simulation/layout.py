@@ -62,7 +62,8 @@ class Layout:
     def add_benign_islands(self, rng: np.random.Generator, count: int, without: str | None) -> None:
         """Add up to `count` islands, as room allows. Each differs from the tissue that it mostly replaces."""
         for _ in range(count):
-            diameter_mm = float(np.exp(rng.uniform(*np.log(ISLAND_DIAMETERS_MM))))
+            log_smallest, log_largest = np.log(ISLAND_DIAMETERS_MM)
+            diameter_mm = float(np.exp(rng.uniform(log_smallest, log_largest)))
             mask = self._place_island(rng, diameter_mm, margin_mm=None)
             if mask is None:
                 continue
@@ -82,7 +83,7 @@ class Layout:
         radius = diameter_mm / 2 / self.pixel_size_mm
         area = max(1, round(np.pi * radius**2))
         allowed = self._benign_background()
-        depth = ndimage.distance_transform_edt(self.regions > 0)
+        depth = ndimage.distance_transform_edt(self.regions > 0)  # pixels from the backdrop
         if margin_mm is None:
             centres = depth > radius / 2
         else:
@@ -97,8 +98,9 @@ class Layout:
         centre = rng.choice(np.argwhere(centres))
         distance, edge = _polar_outline(rng, allowed.shape, centre, np.array([radius, radius]), _ISLAND_ROUGHNESS)
         # Growing the shape until it has its area keeps the diameter true where the outline cuts it.
-        growth = np.where(allowed, distance / edge, np.inf)
-        return growth <= np.partition(growth.ravel(), area - 1)[area - 1]
+        growth = np.where(allowed, distance / edge, np.inf)  # the scale at which the shape reaches each pixel
+        enough_growth = np.partition(growth.ravel(), area - 1)[area - 1]  # the `area`-th smallest
+        return growth <= enough_growth
 
     def _benign_background(self) -> np.ndarray:
         """The pixels that belong to neither the backdrop, a tumour nor an island."""
@@ -119,7 +121,7 @@ class Layout:
 
 
 def closest_margin_mm(classes: np.ndarray, pixel_size_mm: float) -> float | None:
-    """The tissue between tumour and outline in an image of classes: 0 where they touch, None without a tumour."""
+    """The least distance from tumour to outline in an image of classes: 0 where they touch, None without a tumour."""
     malignant = classes == class_number(MALIGNANT)
     if not malignant.any():
         return None
@@ -133,7 +135,8 @@ def pathology(classes: np.ndarray, view: str) -> str:
     """`positive` if there is tumour anywhere on a `surface`, or at the outline of a `slice`. Otherwise `negative`."""
     on_margin = classes == class_number(MALIGNANT)
     if view == "slice":
-        on_margin &= ndimage.maximum_filter(classes == 0, size=3)
+        touches_backdrop = ndimage.maximum_filter(classes == 0, size=3)
+        on_margin &= touches_backdrop
     return "positive" if on_margin.any() else "negative"
 
 
@@ -145,6 +148,7 @@ def draw_layout(rng: np.random.Generator, shape: Shape, pixel_size_mm: float, *,
 
     count = max(_FEWEST_REGIONS, round(span / _PIXELS_PER_REGION))
     tissues = [*rng.permutation(BENIGN), *rng.choice(BENIGN, count - len(BENIGN))]
+    # A seed for each region, in a ring around the frame's centre. The square root spreads them evenly by area.
     distances = 0.36 * np.sqrt(rng.uniform(0.15, 1, (count, 1)))
     seeds = size * (0.5 + distances * _directions(rng, count))
 
@@ -177,12 +181,13 @@ def _polar_outline(
     y = (rows - centre[0]) / radii[0]
     x = (columns - centre[1]) / radii[1]
     angles = np.linspace(-np.pi, np.pi, 720)
-    lobes = np.arange(2, 10)[:, None]
+    lobes = np.arange(2, 10)[:, None]  # the edge is a sum of waves with 2 to 9 lobes, of which the finer are weaker
     amplitudes = rng.normal(0, roughness / lobes)
     phases = rng.uniform(0, 2 * np.pi, lobes.shape)
     waves = (amplitudes * np.cos(lobes * angles + phases)).sum(axis=0)
     edge = 1 + np.clip(waves, -0.3, 0.15)  # the upper limit keeps a specimen within its frame
-    return np.hypot(y, x), np.interp(np.arctan2(y, x), angles, edge)
+    direction = np.arctan2(y, x)
+    return np.hypot(y, x), np.interp(direction, angles, edge)
 
 
 def _directions(rng: np.random.Generator, count: int) -> np.ndarray:

@@ -54,6 +54,7 @@ def scene_reflectance(
                 image[tissue] = _blur_within(image, tissue, length_mm / specimen.pixel_size_mm)
     if specimen.cover is not None:
         cover = specimen.cover
+        # (frequency, pixel): the further light spreads in a material, the more it washes out fine stripes.
         contrast = 1 / np.hypot(1, 2 * np.pi * fx[:, None] * cover.spread_mm[cover.mask])
         rd[..., cover.mask] = cover.albedo[:, None, cover.mask] * contrast
     if specimen.blood_film_um is not None:
@@ -92,7 +93,8 @@ def _blur_within(image: np.ndarray, tissue: np.ndarray, length: float) -> np.nda
     To first order, a ripple of wavenumber q in the medium shows in proportion to the overlap in depth of the light
     going in, exp(−z/L), with the light coming out, exp(−z·√(1/L² + q²)). That overlap is the gain below.
     """
-    padded = [fft.next_fast_len(size + min(size, int(2 * length) + 4), real=True) for size in tissue.shape]
+    border = int(2 * length) + 4  # pixels of padding, so that little light wraps around to the opposite edge
+    padded = [fft.next_fast_len(size + min(size, border), real=True) for size in tissue.shape]
     qy = 2 * np.pi * fft.fftfreq(padded[0]).astype(np.float32)[:, None]
     qx = 2 * np.pi * fft.rfftfreq(padded[1]).astype(np.float32)
     gain = 2 / (1 + np.sqrt(1 + (qy**2 + qx**2) * length**2))
@@ -103,4 +105,5 @@ def _blur_within(image: np.ndarray, tissue: np.ndarray, length: float) -> np.nda
 
     share_within = blur(tissue.astype(np.float32))
     local_mean = blur(np.where(tissue, image, 0)) / share_within
+    # Of the light that would cross the outline, the boundary reflects a part back in, and the rest is lost.
     return local_mean * (share_within + _INTERNAL_REFLECTION * (1 - share_within))

@@ -53,7 +53,7 @@ class Specimen:
         return self.classes == class_number(MALIGNANT)
 
     def closest_margin_mm(self) -> float | None:
-        """The tissue between tumour and outline in the image's plane: 0 where they touch, None without a tumour."""
+        """The least distance from tumour to outline in the image: 0 where they touch, None without a tumour."""
         return closest_margin_mm(self.classes, self.pixel_size_mm)
 
     def pathology(self, view: str) -> str:
@@ -79,10 +79,11 @@ def make_specimen(
     contrast : how the classes differ from each other.
     variation : scales how much patients and regions differ; at 0 each tissue has its typical values.
     """
+    # Each is a deviation of the logs of `tissues.VARYING`. The patient's, the tissue's and the region's add up.
     patient = rng.normal(0, tissues.PATIENT_SPREAD)
     deviations = {name: patient + rng.normal(0, tissues.TISSUE_SPREAD) for name in TISSUES}
 
-    composition = np.full((5, *layout.regions.shape), np.nan, np.float32)
+    composition = np.full((5, *layout.regions.shape), np.nan, np.float32)  # an image for each value of `_fill_region`
     for number, box in enumerate(ndimage.find_objects(layout.regions), 1):
         if box is None:
             continue
@@ -90,7 +91,8 @@ def make_specimen(
         deviation = deviations[name] + rng.normal(0, tissues.REGION_SPREAD)
         tissue = tissues.typical_tissue(name, contrast).scaled(np.exp(variation * deviation))
         mask = layout.regions[box] == number
-        for image, values in zip(composition, _fill_region(rng, tissue, mask, layout.pixel_size_mm), strict=True):
+        region_values = _fill_region(rng, tissue, mask, layout.pixel_size_mm)
+        for image, values in zip(composition, region_values, strict=True):
             image[box][mask] = values
     amplitude, power, gamma, blood_um, saturation = composition
 
@@ -130,8 +132,9 @@ def label_window(pixel_size_mm: float) -> int:
 def _fill_region(
     rng: np.random.Generator, tissue: Tissue, mask: np.ndarray, pixel_size_mm: float
 ) -> tuple[np.ndarray | float, ...]:
-    """a, b, γ, blood and saturation at the pixels of `mask`."""
-    pattern = tissue.contrast * tissue.texture(rng, mask.shape, tissue.feature_mm / pixel_size_mm)[mask]
+    """The scattering amplitude and power, γ, blood and saturation: each as one value, or one per pixel of `mask`."""
+    feature_pixels = tissue.feature_mm / pixel_size_mm
+    pattern = tissue.contrast * tissue.texture(rng, mask.shape, feature_pixels)[mask]  # in log μs′
     slow_drift = clouds(rng, mask.shape, 4 / pixel_size_mm)[mask]
     blood_pooling = clouds(rng, mask.shape, 2 / pixel_size_mm)[mask]
     amplitude = tissue.amplitude * np.exp(pattern + 0.06 * slow_drift)
@@ -141,7 +144,7 @@ def _fill_region(
 
 
 def _draw_labels(rng: np.random.Generator, classes: np.ndarray, pixel_size_mm: float) -> np.ndarray:
-    """Whoever draws regions stays clear of their borders, and leaves some tissue out."""
+    """Labels (y, x) as a person would draw them: clear of the tissues' borders, and with some tissue left out."""
     window = label_window(pixel_size_mm)
     interior = ndimage.minimum_filter(classes, window) == ndimage.maximum_filter(classes, window)
     drawn = clouds(rng, classes.shape, min(classes.shape) / 10) > _UNLABELLED_BELOW

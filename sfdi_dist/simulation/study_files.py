@@ -91,7 +91,8 @@ def _stack(frames: np.ndarray, instrument: VirtualInstrument, frequency_first: b
     frames = frames.reshape(instrument.repeats, *frames.shape[-5:])
     kept = np.ones(frames.shape[:4], bool)  # (repeat, wavelength, frequency, phase)
     if instrument.flat_frame:
-        kept[:, :, np.equal(instrument.projected_frequencies, 0), 1:] = False
+        is_unmodulated = np.equal(instrument.projected_frequencies, 0)
+        kept[:, :, is_unmodulated, 1:] = False  # only its first phase is saved
     if instrument.colour:
         return np.moveaxis(frames, 1, -1)[kept[:, 0]]
     if frequency_first:

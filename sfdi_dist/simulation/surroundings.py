@@ -74,7 +74,8 @@ def with_blood_film(rng: np.random.Generator, specimen: Specimen, thickness_um: 
     wetness = pools + 0.3 * smears
     film = np.maximum(wetness - np.quantile(wetness[inside], _DRY_SHARE), 0)
     film *= thickness_um / film[inside & (film > 0)].mean()
-    film *= np.exp(-((_distance_outside_mm(specimen) / _STAIN_MM) ** 2))
+    stain_widths_outside = _distance_outside_mm(specimen) / _STAIN_MM  # 0 on the specimen
+    film *= np.exp(-(stain_widths_outside**2))
     return replace(specimen, blood_film_um=film.astype(np.float32))
 
 
@@ -174,14 +175,15 @@ def _suture(rng: np.random.Generator, shape: Shape, centre: np.ndarray, pixel_si
     path = np.zeros(shape, bool)
     for _ in range(2):
         direction = rng.uniform(0, 2 * np.pi)
-        tail = rng.uniform(6, 14) / pixel_size_mm * np.array([np.sin(direction), np.cos(direction)])
+        length = rng.uniform(6, 14) / pixel_size_mm
+        tail = length * np.array([np.sin(direction), np.cos(direction)])  # (y, x) from the knot to the tip
         bend = tail / 2 + rng.normal(0, 2.5 / pixel_size_mm, 2)
         points = np.concatenate([centre, centre + bend, centre + tail]).astype(int)
         path[draw.bezier_curve(*points, weight=1, shape=shape)] = True
     path[tuple(centre)] = True
     thickness = rng.uniform(0.3, 0.5) / pixel_size_mm
     mask = ndimage.distance_transform_edt(~path) <= thickness / 2
-    mask[draw.disk(tuple(centre), 1.5 * thickness, shape=shape)] = True
+    mask[draw.disk(tuple(centre), 1.5 * thickness, shape=shape)] = True  # the knot
     colour = str(rng.choice(["black", "violet", "blue", "white"]))
     braid = np.exp(0.15 * clouds(rng, shape, 0.2 / pixel_size_mm))
     return _Patch(mask, colour, braid, _FIBRE_SPREAD_MM)
@@ -203,6 +205,7 @@ def _paper_label(rng: np.random.Generator, shape: Shape, centre: np.ndarray, pix
     mask = (np.abs(along) < length_mm / 2) & (np.abs(across) < 2)
     bar_width_mm = 0.3
     bars = rng.random(64) < 0.45
-    on_bar = bars[np.floor(along / bar_width_mm).astype(int) % bars.size]
+    bar_of_pixel = np.floor(along / bar_width_mm).astype(int) % bars.size
+    on_bar = bars[bar_of_pixel]
     printed = on_bar & (np.abs(along) < length_mm / 2 - 1) & (np.abs(across) < 1)
     return _Patch(mask, "white", np.where(printed, 0.08, 1), _FIBRE_SPREAD_MM)

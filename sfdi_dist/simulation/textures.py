@@ -34,7 +34,7 @@ def _filtered_noise(rng: np.random.Generator, shape: Shape, gain: Callable[..., 
 
 def _distance_to_seeds(rng: np.random.Generator, shape: Shape, spacing: float) -> tuple[np.ndarray, np.ndarray]:
     """Scatter points about `spacing` apart. Returns each pixel's distance to the nearest, and its (row, column)."""
-    free = rng.random(shape) > spacing**-2
+    free = rng.random(shape) > spacing**-2  # False at the seeds, which are one pixel in spacing²
     free[tuple(rng.integers(shape))] = False  # at least one seed, however small the region
     return ndimage.distance_transform_edt(free, return_indices=True)
 
@@ -47,7 +47,7 @@ def clouds(rng: np.random.Generator, shape: Shape, size: float) -> np.ndarray:
 def lobules(rng: np.random.Generator, shape: Shape, size: float) -> np.ndarray:
     """Cells of fat between thin septa that scatter more."""
     _, (seed_row, seed_column) = _distance_to_seeds(rng, shape, size)
-    cell = seed_row * shape[1] + seed_column
+    cell = seed_row * shape[1] + seed_column  # one number for all the pixels that are nearest to the same seed
     septa = (cell != np.roll(cell, 1, axis=0)) | (cell != np.roll(cell, 1, axis=1))
     return _standardised(ndimage.gaussian_filter(septa.astype(np.float32), size / 12))
 
@@ -69,7 +69,7 @@ def cysts(rng: np.random.Generator, shape: Shape, size: float) -> np.ndarray:
     distance, _ = _distance_to_seeds(rng, shape, spacing=2.6 * size)
     radius = size / 2 * np.exp(0.25 * clouds(rng, shape, 4 * size))
     beyond_wall = np.minimum(2 * (distance - radius), 30)  # capped, or exp would overflow
-    pockets = 1 / (1 + np.exp(beyond_wall))
+    pockets = 1 / (1 + np.exp(beyond_wall))  # 1 inside a cyst and 0 outside, with a soft edge
     stroma = clouds(rng, shape, 0.55 * size)
     return _standardised(0.65 * stroma - 2.4 * pockets)
 

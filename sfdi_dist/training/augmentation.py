@@ -30,7 +30,10 @@ _CLEARANCE = 0.3, 12  # between a disc and the labelled pixel
 
 @inline
 def _mirrored(offset: Any) -> tuple[Any, Any]:
-    """The pixel before this offset from a patch's middle, mirrored at its edges, and the way on to the next pixel."""
+    """Where an offset from a patch's middle falls, if the patch is mirrored at its edges.
+
+    Returns the pixel at or before that place, and the fraction of the way from it to the next pixel.
+    """
     last = f32(PATCH - 1)
     position = abs(offset + f32(_MIDDLE))  # mirrored at the first pixel
     position = max(last - abs(position - last), f32(0))  # and at the last
@@ -40,7 +43,7 @@ def _mirrored(offset: Any) -> tuple[Any, Any]:
 
 @inline
 def _interpolated(patch: np.ndarray, top_left: Any, channels: Any, down: Any, across: Any) -> Any:
-    """Bilinear, from a value of the flattened patch towards its neighbours below and to the right."""
+    """Interpolate bilinearly in a flattened (y, x, channel) patch, `down` and `across` from the index `top_left`."""
     bottom_left = top_left + np.uint64(PATCH) * channels
     left_weight = f32(1) - across
     top = left_weight * patch[top_left] + across * patch[top_left + channels]
@@ -61,7 +64,7 @@ def _compose(
     """Fill each example of `out` from its two parts, each warped, times its factor, plus its shift.
 
     `places`, `warps`, `factors` and `shifts` are (example, part, ...). A pixel without tissue stays zero, and so does
-    a part whose factor is zero.
+    a part whose factor is zero. `Pool` describes `patches` and `places`; see also `_warps` and `_discs`.
     """
     pixels = PATCH * PATCH
     channels = np.uint64(out.shape[-1])
@@ -166,7 +169,7 @@ def augmented_batch(
     places = np.stack([own, pool.neighbours(own, rng)], axis=1)
 
     factors = np.exp(rng.normal(0, strength.contrast, (count, _PARTS)))
-    levels = pool.levels[places[..., 0], places[..., 1]]
+    levels = pool.levels[places[..., 0], places[..., 1]]  # (example, part, channel): each patch's mean
     # The factor is meant for the texture alone, so the shift takes back what it does to the level.
     shifts = _spectral_shifts(pool, strength, rng, count) + (1 - factors[..., None]) * levels
     discs, is_empty = _discs(strength.straddle, rng, count)

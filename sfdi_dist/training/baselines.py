@@ -29,7 +29,7 @@ from sfdi_dist.models.upsampling import grid_length, upsample
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage.record import Provenance
 from sfdi_dist.storage.shards import read_row_group
-from sfdi_dist.training.groups import patch_labels
+from sfdi_dist.training.groups import Group, patch_labels
 from sfdi_dist.training.limits import fit_limits
 from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.pool import measure_normalisation
@@ -59,7 +59,7 @@ class _Reader:
         return self.of(replace(stacked, is_tissue=self.is_known(stacked.cube)))
 
     def of(self, patches: Patches) -> np.ndarray:
-        """(n, feature)."""
+        """The recipe's features of each patch, as (n, feature)."""
         if self.recipe.features == "properties":
             return self._log_properties(patches.mean_reflectance())
         if self.recipe.features == "spectrum":
@@ -108,7 +108,8 @@ class Baseline:
         on_grid = self._log_probabilities(cube, is_tissue, members, cells.coverage.shape)
         logits = upsample(on_grid, _CELLS_APART, cells.coverage.shape)
         if context:
-            pooled = Neighbourhoods(cells, self.projections).pooled(np.moveaxis(logits, 0, -1), EVIDENCE_STEPS)
+            neighbourhoods = Neighbourhoods(cells, self.projections)
+            pooled = neighbourhoods.pooled(np.moveaxis(logits, 0, -1), EVIDENCE_STEPS)  # it takes the classes last
             logits = np.moveaxis(pooled, -1, 0)
         is_trained = np.isin(np.arange(len(logits)), self.card.trained_classes)
         logits[~is_trained] = -np.inf
@@ -117,10 +118,11 @@ class Baseline:
     def _log_probabilities(
         self, cube: np.ndarray, is_tissue: np.ndarray, members: Sequence[Any], cells_shape: tuple[int, ...]
     ) -> np.ndarray:
-        """The members' mean (class, row, column), on a coarse grid of patches. It is 0 where a patch has no tissue."""
+        """The members' mean log probabilities (class, row, column), on a grid of patches; 0 for one without tissue."""
         provenance = self.card.provenance
         grid_shape = [grid_length(cells, _CELLS_APART) for cells in cells_shape]
-        centres = _CELLS_APART * CELL * np.array(list(np.ndindex(*grid_shape)))
+        grid_points = np.array(list(np.ndindex(*grid_shape)))  # (n, 2): every row and column of the grid
+        centres = _CELLS_APART * CELL * grid_points  # in pixels
         has_tissue = Patches(cube, is_tissue, centres).tissue_pixels() > 0
         logs = np.zeros((len(centres), len(provenance.classes)), f32)
         if has_tissue.any():
@@ -158,7 +160,12 @@ def train_baseline(plan: Plan, name: str) -> Baseline:
         mapping_keys=[],
     )
     reader = _Reader(recipe, provenance, card.standardiser())
-    features = np.concatenate([reader.of_separate(read_row_group(own.path, own.position)[0]) for own in plan.groups])
+
+    def features_of(group: Group) -> np.ndarray:
+        patches, _ = read_row_group(group.path, group.position)
+        return reader.of_separate(patches)
+
+    features = np.concatenate([features_of(group) for group in plan.groups])
     labels = patch_labels(plan.groups)
     patients = np.repeat([group.patient for group in plan.groups], [group.rows for group in plan.groups])
 
@@ -178,7 +185,8 @@ def train_baseline(plan: Plan, name: str) -> Baseline:
 
     members = []
     for fold in range(FOLDS):
-        members.append(trained_without([patient for patient, own in plan.fold_of_patient.items() if own == fold]))
+        in_fold = [patient for patient, own_fold in plan.fold_of_patient.items() if own_fold == fold]
+        members.append(trained_without(in_fold))
     baseline = Baseline(card, reader, patch_classifier, members, _projections(plan))
     limits = fit_limits(baseline, plan.held_out_scans(), seed)
     return replace(baseline, card=card.model_copy(update={"verdict": limits}))
@@ -191,5 +199,6 @@ def _projections(plan: Plan) -> Projections:
     for stored in plan.labelled_scans:
         scan = stored.read()
         image = scan.cube.reshape(-1, *scan.cube.shape[2:])
-        samples.append(sample_tissue(LabelledScan(image, usable_labels(scan), stored.patient, fold=None), rng))
+        labelled = LabelledScan(image, usable_labels(scan), stored.patient, fold=None)
+        samples.append(sample_tissue(labelled, rng))
     return fit_projections(samples, plan.provenance.instrument, rng)

@@ -15,7 +15,7 @@ _TEMPERATURE_BOUNDS = 0.7, 10
 _FAMILIAR_SHARE = 0.99  # of the validation patches
 # New patients can be more novel than the few seen here, so a limit moves out by a share of its way from the median.
 _LEAST_ALLOWANCE = 0.1
-_ALLOWANCE_OF_ONE_PATIENT = 0.75  # added, over the number of validation patients
+_ALLOWANCE_OF_ONE_PATIENT = 0.75  # divided by the number of validation patients, and added to the least
 
 
 def _logits_and_labels(model: Model, pool: Pool) -> tuple[np.ndarray, np.ndarray]:
@@ -33,7 +33,8 @@ def _fitted_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
         log_probabilities = special.log_softmax(logits / temperature, axis=1)
         return -weights @ log_probabilities[patches, labels]
 
-    return float(optimize.minimize_scalar(cross_entropy, bounds=_TEMPERATURE_BOUNDS, method="bounded").x)
+    best = optimize.minimize_scalar(cross_entropy, bounds=_TEMPERATURE_BOUNDS, method="bounded")
+    return float(best.x)
 
 
 def _novelty_limits(model: Model, validation: Pool, patients: int, count: int) -> tuple[float, ...]:
@@ -42,7 +43,7 @@ def _novelty_limits(model: Model, validation: Pool, patients: int, count: int) -
     def novelty_of(patches: np.ndarray) -> np.ndarray:
         return model.classifier.score_patches(patches)[1]
 
-    # Labels keep clear of boundaries, but maps do not.
+    # Labelled patches keep clear of boundaries between tissues, but a map's windows do not, so some are added.
     with_boundaries = TURNS_ONLY.model_copy(update={"straddle": model.card.settings.augmentation.straddle})
     novelty, _ = encoded_batches(novelty_of, validation, with_boundaries, np.random.default_rng(0), count)
     median, high = np.quantile(novelty, [0.5, _FAMILIAR_SHARE], axis=0)

@@ -33,7 +33,7 @@ class Dataset:
         return cls(provenance, groups, _with_their_specimens_patients(scans, record))
 
     def permuted(self, seed: int) -> Self:
-        """Each patient's class names in an order of its own. Only a leak could then score above chance.
+        """A copy with the class names shuffled separately for each patient. Only a leak could score above chance.
 
         A pathology would still tell the truth, so it is withheld, and patients who have nothing else are left out.
         """
@@ -58,7 +58,8 @@ class Dataset:
         unlabelled: dict[str, set[int]] = {}
         for scan in self.scans:
             if scan.patient not in labelled:
-                unlabelled.setdefault(scan.patient, set()).add(int(scan.pathology == "positive"))
+                stand_in_class = int(scan.pathology == "positive")
+                unlabelled.setdefault(scan.patient, set()).add(stand_in_class)
         with_patches = make_folds(labelled, self.provenance.classes, folds=folds, seed=seed)
         without_patches = deal_patients(unlabelled, folds=folds, seed=seed)
         return [sorted(some + others) for some, others in zip(with_patches, without_patches, strict=True)]

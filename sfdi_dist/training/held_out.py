@@ -65,7 +65,8 @@ def map_held_out(model: Assessor, stored: WholeScan, options: Maps) -> HeldOutMa
     calls = judge(evidence, replace(rule_of(card, options), untrained_malignant=untrained))
     margins = calls.margins
 
-    is_tumour = np.concatenate([[False], card.malignant])[scan.labels]
+    label_is_malignant = np.concatenate([[False], card.malignant])  # label 0 is unlabelled
+    is_tumour = label_is_malignant[scan.labels]
     is_benign = (scan.labels > 0) & ~is_tumour
     truth = stored.pathology
     truth_from: Literal["pathology", "labels"] | None = "pathology"
@@ -73,7 +74,8 @@ def map_held_out(model: Assessor, stored: WholeScan, options: Maps) -> HeldOutMa
         truth = _truth_of_labels(is_tumour, is_benign, evidence, options.margin_mm)
         truth_from = "labels" if truth else None
 
-    foci = connected_areas(is_tumour, options.smallest_region_mm2 / evidence.pixel_size_mm**2)
+    least_pixels = options.smallest_region_mm2 / evidence.pixel_size_mm**2
+    foci = connected_areas(is_tumour, least_pixels)
     result = ScanResult(
         sample=stored.sample,
         patient=stored.patient,
@@ -121,16 +123,20 @@ def _truth_of_labels(
 
 
 def _false_regions(called: np.ndarray, is_tumour: np.ndarray, is_benign: np.ndarray, stored: WholeScan) -> int:
-    """In a scan that may have tumour, only a region on benign labels and off malignant ones is known to be false."""
+    """Count the regions that were called malignant and are known not to be.
+
+    In a scan without tumour that is all of them. Otherwise it is those that touch benign labels and no malignant ones.
+    """
     regions = [region for region in connected_areas(called, least_pixels=1) if not region.overlaps(is_tumour)]
-    tumour = has_tumour(stored, bool((is_tumour | is_benign).any()), bool(is_tumour.any()))
-    if tumour is False:
+    has_labels = bool((is_tumour | is_benign).any())
+    tumour = has_tumour(stored, has_labels, bool(is_tumour.any()))
+    if tumour is False:  # None means that it is not known
         return len(regions)
     return sum(region.overlaps(is_benign) for region in regions)
 
 
 def _hits(called: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> dict[str, tuple[int, int]]:
-    """A labelled pixel without a call counts as wrong."""
+    """For each labelled class, its pixels called rightly and all its pixels. One without a call counts as wrong."""
     hits = {}
     for number, name in enumerate(classes, 1):
         of_class = called[labels == number]

@@ -28,6 +28,7 @@ def _trainable_variables(step: OptimizerStep) -> list[keras.Variable]:
 
 
 def _optimizer(step: OptimizerStep, schedule: Schedule) -> keras.optimizers.Optimizer:
+    """Adam, with a learning rate that rises to its peak and then falls along a cosine."""
     warmup = schedule.steps // _WARMUP_PARTS
     peak = step.learning_rate_scale * schedule.learning_rate
     rate = keras.optimizers.schedules.CosineDecay(
@@ -64,7 +65,8 @@ def compile_iteration(
         return all_terms
 
     def iteration(*batch: Tensor) -> LossTerms:
-        return strategy.experimental_local_results(strategy.run(on_this_worker, batch))[0]
+        terms_by_replica = strategy.run(on_this_worker, batch)
+        return strategy.experimental_local_results(terms_by_replica)[0]
 
     state = [variable for step in steps for network in step.networks for variable in network.weights]
     state += [variable for optimizer in optimizers for variable in optimizer.variables]

@@ -87,7 +87,8 @@ def choose_centres(scan: Scan, name: str, *, per_class: int, seed: int) -> Itera
     class_numbers = centre_labels.ravel()[labelled_positions]
     classes_present = np.flatnonzero(np.bincount(class_numbers))
     for class_number in classes_present.tolist():
-        rng = np.random.default_rng([seed, zlib.crc32(name.encode()), class_number])
+        name_as_number = zlib.crc32(name.encode())  # unlike `hash`, the same in every process
+        rng = np.random.default_rng([seed, name_as_number, class_number])
         positions = labelled_positions[class_numbers == class_number]
         candidates = rng.choice(positions, min(positions.size, _CANDIDATES_PER_PATCH * per_class), replace=False)
         tops, lefts = np.unravel_index(candidates, centre_labels.shape)

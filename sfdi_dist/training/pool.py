@@ -18,7 +18,7 @@ from sfdi_dist.training.groups import Group
 _NORMALISED_ON = 64  # row groups
 _NEAR_CENTRE = slice(12, 19, 2)  # the pixels of a patch that are surely of its labelled tissue
 _DARKEST_SHARE = 0.01  # of the labelled pixels
-_DARKEST_MARGIN = 0.5
+_DARKEST_MARGIN = 0.5  # the backdrop's level is at most this share of those darkest pixels' reflectance
 _LEAST_SPREAD = 0.02  # of log R, so that a channel that hardly varies is not amplified into noise
 _REUSE = 8  # times that a streamed patch is drawn, on average, before it makes room
 
@@ -41,7 +41,7 @@ def _balanced_subset(groups: Sequence[Group], count: int, rng: np.random.Generat
     # Sorting by these keys draws without replacement, in proportion to the chances.
     keys = rng.exponential(size=len(groups)) / balanced_chances(groups)
     taken = Counter[int]()  # by class
-    ranked = []
+    ranked = []  # (rank within its class, index), so that sorting puts every class's first before any second
     for index in np.argsort(keys):
         label = groups[index].label
         ranked.append((taken[label], index))
@@ -107,7 +107,8 @@ class Pool:
 
         channels = standardiser.mean.size
         slot_bytes = ROW_GROUP * PATCH**2 * channels * np.dtype(f32).itemsize
-        self.slots = _balanced_subset(groups, int(megabytes * 2**20 / slot_bytes), rng)
+        slots_that_fit = int(megabytes * 2**20 / slot_bytes)
+        self.slots = _balanced_subset(groups, slots_that_fit, rng)
         self.patches = np.zeros((len(self.slots), ROW_GROUP, PATCH, PATCH, channels), f32)
         self.levels = np.zeros((len(self.slots), ROW_GROUP, channels), f32)
         for slot, group in enumerate(self.slots):
@@ -116,6 +117,7 @@ class Pool:
         self.patient_differences = self._patient_differences()
 
     def _patient_differences(self) -> np.ndarray:
+        """Estimate `patient_differences`, from how each patient's median spectrum departs from its class's mean."""
         levels: dict[int, dict[str, list[np.ndarray]]] = {}  # by class, then by patient
         for group, slot_levels in zip(self.slots, self.levels, strict=True):
             by_patient = levels.setdefault(group.label, {})
@@ -147,7 +149,7 @@ class Pool:
         names = [group.patient for group in self.slots]
         _, patient_of_slot, slot_counts = np.unique(names, return_inverse=True, return_counts=True)
         self._slots_by_patient = np.argsort(patient_of_slot, kind="stable")
-        # Where the run of its own patient's slots starts in that order, and how long the run is.
+        # In that order each patient's slots form a block. These give the start and the length of each slot's block.
         self._patient_start = (np.cumsum(slot_counts) - slot_counts)[patient_of_slot]
         self._patient_length = slot_counts[patient_of_slot]
 

@@ -101,6 +101,7 @@ class StepSession(Session):
         return kind.build_networks(self.settings, provenance.instrument.channels, len(provenance.classes), self._stored)
 
     def _stored(self, network: str) -> Arrays | None:
+        """The arrays that an earlier step stored for this network, or None if this step trains it from the start."""
         step = last_to_train(network, self._steps_before)
         if step is not None:
             return self.read(step.key())
@@ -110,7 +111,9 @@ class StepSession(Session):
 
     def read(self, key: str) -> Arrays:
         """What a step before this one stored."""
-        names = {key: name for step in self._steps_before for key, name in self._plan.files_of(step).items()}
+        names: dict[str, str] = {}
+        for step in self._steps_before:
+            names.update(self._plan.files_of(step))
         return files.read_arrays(f"{self._folder}/{names[key]}")
 
     @property
@@ -146,7 +149,7 @@ class StepSession(Session):
     @property
     def pool_bytes(self) -> int:
         """The memory in which a step may keep what it learns from."""
-        return self._plan.settings.training.pool_mb << 20
+        return self._plan.settings.training.pool_mb * 2**20
 
     def scans(self) -> Iterator[LabelledScan]:
         """Read the labelled whole scans one at a time."""
@@ -156,7 +159,8 @@ class StepSession(Session):
             scan = stored.read()
             image = scan.cube.reshape(-1, *scan.cube.shape[2:])
             labels = usable_labels(scan)
-            labels[~np.isin(labels, np.add(self.trained_classes, 1))] = 0
+            trained_labels = np.add(self.trained_classes, 1)  # in an image, 0 is unlabelled and classes count from 1
+            labels[~np.isin(labels, trained_labels)] = 0
             yield LabelledScan(image, labels, stored.patient, self._plan.fold_of_patient.get(stored.patient))
 
     def random_generator(self) -> np.random.Generator:

@@ -21,6 +21,7 @@ _LOG_FLOOR = 0.05  # keeps the log of a silent feature finite
 
 
 def _convolution(inputs: Tensor, maps: int) -> Tensor:
+    """An unpadded 3×3 convolution and a ReLU, which give this many feature maps."""
     return layers.Conv2D(maps, 3, activation="relu", kernel_initializer="he_normal")(inputs)
 
 
@@ -37,7 +38,7 @@ def _whole_mean(maps: Tensor, side: int) -> Tensor:
 
 
 def _as_rows(parts: list[Tensor]) -> Tensor:
-    """A row for each window, since dense layers fuse with their activations only on matrices."""
+    """Join maps (n, y, x, feature) into (window, feature). TensorFlow runs dense layers faster on matrices."""
     joined = join(parts)
     return ops.reshape(joined, (-1, joined.shape[-1]))
 
@@ -50,8 +51,9 @@ def shared_encoder(channels: int, sizes: Autoencoder) -> keras.Model:
     # Fine texture is much the same in every channel, so a few mixtures keep it and average away noise.
     fine = ContrastConvolution(sizes.maps, 5, stride=2, gain=2, emphasis=2.5, mixtures=4)(inputs)
     fine = layers.AveragePooling2D(2)(_convolution(fine, sizes.maps))
-    near = join([fine, ContrastConvolution(sizes.maps // 2, 3, gain=4)(coarse)])
-    wide = _convolution(near, 3 * sizes.maps // 2)
+    coarse_contrast = ContrastConvolution(sizes.maps // 2, 3, gain=4)(coarse)
+    near = join([fine, coarse_contrast])  # features of a point's near surroundings
+    wide = _convolution(near, 3 * sizes.maps // 2)  # and of wider ones
 
     # Both the whole window and its middle, so that a boundary in the window need not blur the call. The maximum
     # keeps a single telling feature, such as a cyst, from being averaged away.
@@ -68,5 +70,5 @@ def shared_encoder(channels: int, sizes: Autoencoder) -> keras.Model:
 
     hidden = skip_perceptron(join([texture, spectrum]), sizes.layers, sizes.units, skips=sizes.skips)
     codes = layers.Dense(sizes.latent)(join([hidden, spectrum]))
-    fine_texture = texture[..., : near.shape[-1]]
+    fine_texture = texture[..., : near.shape[-1]]  # the first of `pooled`: the window's mean of `near`
     return keras.Model(inputs, [codes, fine_texture])

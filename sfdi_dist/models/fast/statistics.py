@@ -5,7 +5,7 @@ from keras import ops
 from sfdi_dist.models.blocks import join
 from sfdi_dist.models.runtime import Tensor
 
-# The offsets (dy, dx), in pixels, at which the variogram is taken.
+# The offsets (dy, dx), in pixels, of the variogram: how much two pixels differ, by the offset between them.
 _LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (2, 2), (2, -2), (0, 4), (4, 0), (4, 4), (4, -4), (0, 8), (8, 0))
 TEXTURE_STATISTICS = len(_LAGS) + 1  # and the skew
 
@@ -20,7 +20,7 @@ def _log_rms(values: Tensor) -> Tensor:
 
 
 def _differences(grey: Tensor, dy: int, dx: int) -> Tensor:
-    """Between all pairs of pixels of (n, y, x) that lie dy down and dx across from each other. dy is not negative."""
+    """The difference of each pair of pixels of (n, y, x) that lie dy down and dx across. dy is not negative."""
     side = grey.shape[1]
     rightwards = max(dx, 0)
     leftwards = max(-dx, 0)
@@ -35,14 +35,15 @@ def texture_statistics(patches: Tensor) -> Tensor:
     variogram = [_log_rms(_differences(grey, dy, dx)) for dy, dx in _LAGS]
     centred = grey - ops.mean(grey, axis=(1, 2), keepdims=True)
     third_moment = ops.mean(centred * ops.square(centred), axis=(1, 2))
-    skew = third_moment * ops.exp(-3 * _log_rms(centred))
+    skew = third_moment * ops.exp(-3 * _log_rms(centred))  # divided by the spread cubed
     return ops.stack([*variogram, ops.tanh(0.5 * skew)], axis=-1)
 
 
 def typical_spectrum(patches: Tensor) -> Tensor:
     """(n, channel): close to the median of the pixels with tissue, so that a neighbouring tissue does not tint it.
 
-    It is a mean that is weighted, again and again, by nearness to the last one. Unlike a median it has gradients.
+    Each round takes a mean that weights the pixels by their nearness to the previous mean (Weiszfeld's algorithm).
+    Unlike a median it has gradients.
     """
     pixels = patches[:, ::2, ::2]
     is_tissue = ops.cast(ops.any(pixels != 0, axis=-1, keepdims=True), pixels.dtype)
@@ -61,5 +62,5 @@ def channel_statistics(patches: Tensor) -> Tensor:
     log_spread = _log_rms(centred)
     log_roughness = _log_rms(patches[:, 1:] - patches[:, :-1])
     covariance = ops.mean(centred * grey, axis=(1, 2))
-    correlation = covariance * ops.exp(-log_spread - _log_rms(grey))
+    correlation = covariance * ops.exp(-log_spread - _log_rms(grey))  # divided by both spreads
     return join([log_spread, log_roughness, correlation])

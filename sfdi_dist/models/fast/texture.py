@@ -30,9 +30,11 @@ def _spectral_basis() -> np.ndarray:
     """(_BASIS_SIZE, _CANVAS²): smooth functions of spatial frequency, the round bands first."""
     frequencies = np.fft.fftfreq(_CANVAS)
     ky, kx = np.meshgrid(frequencies, frequencies, indexing="ij")
+    # Each frequency's place among the bands. The square root makes the bands of low frequencies narrower.
     position = (_BANDS - 1) * np.sqrt(np.hypot(ky, kx) / _LAST_BAND_AT)
-    bands = np.exp(-((position - np.arange(_BANDS)[:, None, None]) ** 2))
-    angle = 2 * np.arctan2(ky, kx)
+    from_band_centre = position - np.arange(_BANDS)[:, None, None]  # (band, ky, kx)
+    bands = np.exp(-(from_band_centre**2))
+    angle = 2 * np.arctan2(ky, kx)  # doubled, as opposite directions are the same stripes
     basis = np.concatenate([bands, bands * np.cos(angle), bands * np.sin(angle)])
     return basis.reshape(_BASIS_SIZE, -1).astype(np.float32)
 
@@ -43,12 +45,13 @@ class _ColouredNoise(layers.Layer):
     def call(self, coefficients: Tensor, noise: Tensor) -> Tensor:
         """From coefficients (n, field, basis function), and white noise (n, real or imaginary, field, ky, kx)."""
         basis = _spectral_basis()
-        falling = -0.5 * np.arange(_BANDS, dtype=np.float32) @ basis[:_BANDS]  # as tissue's spectra do
+        # A log amplitude that falls from each band to the next, since tissue has less power in finer detail.
+        falling = -0.5 * np.arange(_BANDS, dtype=np.float32) @ basis[:_BANDS]
         bounded = _MOST_LOG_GAIN * ops.tanh(coefficients / _MOST_LOG_GAIN)
         amplitude = ops.exp(ops.matmul(bounded, basis) + falling)
-        amplitude = amplitude * ops.rsqrt(ops.sum(amplitude**2, -1, keepdims=True))
+        amplitude = amplitude * ops.rsqrt(ops.sum(amplitude**2, -1, keepdims=True))  # to a total power of 1
         amplitude = ops.reshape(amplitude, (-1, _FIELDS, _CANVAS, _CANVAS))
-        fields, _ = ops.fft2((amplitude * noise[:, 0], amplitude * noise[:, 1]))
+        fields, _ = ops.fft2((amplitude * noise[:, 0], amplitude * noise[:, 1]))  # only the real part is kept
         return ops.transpose(fields, (0, 2, 3, 1))
 
 
@@ -67,7 +70,9 @@ def texture_decoder(latent: int, channels: int) -> keras.Model:
 
     border = _CONVOLUTIONS
     side = PATCH + 2 * border
-    fields = _ColouredNoise()(from_code(_FIELDS, _BASIS_SIZE, spread=0.5), field_noise)[:, :side, :side]
+    coloured_noise = _ColouredNoise()
+    coefficients = from_code(_FIELDS, _BASIS_SIZE, spread=0.5)
+    fields = coloured_noise(coefficients, field_noise)[:, :side, :side]
 
     # Septa and cysts are not Gaussian, so the fields also pass through convolutions that the code modulates.
     maps = fields
@@ -79,8 +84,9 @@ def texture_decoder(latent: int, channels: int) -> keras.Model:
     centred = pixels - ops.mean(pixels, axis=1, keepdims=True)
 
     # A few patterns, each of which shows in every channel with a strength of its own.
-    patterns = ops.matmul(centred, _DAMPING * from_code(_FIELDS + _MAPS, _FIELDS, spread=0.7))
-    strengths = _DAMPING * from_code(_FIELDS, channels, spread=0.3) + 0.1
+    mixing = _DAMPING * from_code(_FIELDS + _MAPS, _FIELDS, spread=0.7)  # (n, map, pattern)
+    patterns = ops.matmul(centred, mixing)  # (n, pixel, pattern)
+    strengths = _DAMPING * from_code(_FIELDS, channels, spread=0.3) + 0.1  # (n, pattern, channel)
     texture = layers.Reshape((PATCH, PATCH, channels))(ops.matmul(patterns, strengths))
 
     level = layers.Reshape((1, 1, channels))(layers.Dense(channels)(hidden))

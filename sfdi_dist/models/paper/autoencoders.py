@@ -87,7 +87,9 @@ def dense_decoder(channels: int, sizes: Autoencoder, precision: str) -> keras.Mo
     dense = partial(layers.Dense, activation=sizes.activation, dtype=precision)
 
     def as_maps(source: Tensor, side: int, count: int) -> Tensor:
-        return layers.Reshape((side, side, count), dtype=precision)(dense(side * side * count)(source))
+        """A dense layer on `source`, reshaped to maps (n, side, side, count)."""
+        reshape = layers.Reshape((side, side, count), dtype=precision)
+        return reshape(dense(side * side * count)(source))
 
     code = keras.Input((sizes.latent,))
     hidden = _hidden_layers(code, sizes, sizes.activation, precision)

@@ -29,7 +29,8 @@ def clamped(codes: Tensor, seed: Tensor) -> Tensor:
     """Keep the first k units of each code (n, latent) and zero the rest, with k drawn from 1 to all of them."""
     latent = codes.shape[-1]
     kept = tf.random.stateless_uniform((ops.shape(codes)[0], 1), seed, minval=1, maxval=latent + 1, dtype=tf.int32)
-    return codes * ops.cast(ops.arange(latent) < kept, codes.dtype)
+    is_kept = ops.arange(latent) < kept  # (n, latent)
+    return codes * ops.cast(is_kept, codes.dtype)
 
 
 def _reconstruct(networks: Networks, seed: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
@@ -75,6 +76,7 @@ def autoencoder_objective(networks: Networks) -> list[OptimizerStep]:
         drawn, _ = _reconstruct(networks, seed, patches)
         real_logit = discriminator(patches, training=True)[0]
         drawn_logit = discriminator(ops.stop_gradient(drawn), training=True)[0]
+        # softplus(−logit) is −log P(real), and softplus(logit) is −log P(drawn).
         cross_entropies = ops.softplus(-real_logit) + ops.softplus(drawn_logit)
         return {"discriminator": ops.mean(cross_entropies) / 2}
 
