@@ -37,7 +37,10 @@ class NoiseCurve(NamedTuple):
 
 @kernel
 def _fit_line(levels: np.ndarray, squares: np.ndarray) -> tuple[float, float, float]:
-    """Fit squared residuals against their levels. Each pass weighs by the last one's line, and drops its outliers."""
+    """The fields of a `NoiseCurve`, fitted to the `squares` of residuals against their `levels`, both (pixel,).
+
+    Each pass weighs the pixels by the line of the pass before, and drops that line's outliers.
+    """
     usual = squares.mean()
     slope = 0.0
     intercept = usual
@@ -54,7 +57,7 @@ def _fit_line(levels: np.ndarray, squares: np.ndarray) -> tuple[float, float, fl
             if squares[index] > _OUTLIER_FROM * expected:
                 continue
             square = squares[index] / _VARIANCE_WITHIN_3_SIGMA
-            weight = 1 / expected**2
+            weight = 1 / expected**2  # a square scatters in proportion to its expected value
             sum_1 += weight
             sum_x += weight * level
             sum_xx += weight * level * level
@@ -122,9 +125,10 @@ def curve_of_phases(one: np.ndarray, other: np.ndarray, flags: np.ndarray) -> No
     flags
         uint8 (y, x). Flagged pixels are left out.
     """
-    first = corners_of(one).mean(axis=0, dtype=f32)
+    first = corners_of(one).mean(axis=0, dtype=f32)  # (corner, line, square)
     second = corners_of(other).mean(axis=0, dtype=f32)
-    usable = ((corners_of(flags) == 0) & np.isfinite(first + second)).all(axis=0)
+    usable_corners = (corners_of(flags) == 0) & np.isfinite(first + second)
+    usable = usable_corners.all(axis=0)
     first = first[:, usable]
     second = second[:, usable]
     if first.sum() <= 0 or second.sum() <= 0:
@@ -142,5 +146,5 @@ def curve_of_snapshot(counts: np.ndarray, pattern: np.ndarray) -> NoiseCurve:
 
     Texture of a few pixels cannot be told from noise here. It also disturbs a snapshot's demodulation as noise does.
     """
-    level = counts.mean(axis=0) / pattern.mean(axis=0)
+    level = counts.mean(axis=0) / pattern.mean(axis=0)  # each square's brightness without the stripes
     return fit_noise_curve(counts.mean(axis=0), _mixed_difference(counts - level * pattern))

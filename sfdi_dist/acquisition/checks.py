@@ -32,15 +32,17 @@ def channel_name(setup: Setup, wavelength: int, frequency: int) -> str:
 def misplaced_frequencies(frames: np.ndarray, fringes: Fringes, setup: Setup) -> list[str]:
     """Name a channel of a sample whose stripes are plainly those that the reference shows at another frequency."""
     phasors = phasors_of(sample_lines(frames, fringes.axis))
-    seen = winding(phasors)
-    own = fringes.cycles
-    nearest_frequency = np.abs(seen[:, :, None] - own[:, None, :]).argmin(axis=-1)
+    seen = winding(phasors)  # the sample's cycles per pixel, as (wavelength, frequency)
+    own = fringes.cycles  # the reference's, in the same channels
+    distances = np.abs(seen[:, :, None] - own[:, None, :])  # (wavelength, sample's frequency, reference's frequency)
+    nearest_frequency = distances.argmin(axis=-1)
     nearest = np.take_along_axis(own, nearest_frequency, axis=1)
 
+    # A misplaced channel matches the nearest pitch closely, and that pitch is far from the one it should have.
     misplaced = np.abs(seen - nearest) < _SAME_PITCH_WITHIN * nearest
     misplaced &= np.abs(nearest - own) > _OTHER_PITCH_FROM * np.maximum(nearest, own)
     periods = nearest * phasors.shape[-1]
-    misplaced &= periods > 2
+    misplaced &= periods > 2  # with fewer along a line, the pitch is too uncertain
     if not misplaced.any():  # as is usual, and the rest takes time
         return []
     misplaced &= coherence(phasors) > _CLEAR_STRIPES_FROM
@@ -63,7 +65,7 @@ def mislisted_frequencies(
     `left_out` is bool (wavelength, frequency), true for the channels whose stripes cannot be trusted.
     """
     fx = np.array(setup.frequencies_per_mm)
-    telling = ~left_out.any(axis=0)
+    telling = ~left_out.any(axis=0)  # (frequency,): those whose pitch can be trusted
     if flat_light:  # its phasors are noise, and wind at random
         telling &= fx > 0
     if not fx[telling].any() or pitch_follows_frequency(fringes.pitch[:, telling], fx[telling], span):
@@ -75,7 +77,7 @@ def mislisted_frequencies(
 
 
 def scale_doubts(fringes: Fringes, left_out: np.ndarray, setup: Setup, span: int) -> list[str]:
-    """Say so if a reference's stripes, in frames `span` pixels across, belie frequency × pixel size.
+    """Warn if a reference's stripes, in frames `span` pixels across, do not have the pitch frequency × pixel size.
 
     `left_out` is as for `mislisted_frequencies`.
     """
@@ -84,7 +86,7 @@ def scale_doubts(fringes: Fringes, left_out: np.ndarray, setup: Setup, span: int
     for frequency in np.flatnonzero(~left_out.all(axis=0)):
         fx = setup.frequencies_per_mm[frequency]
         seen = np.median(fringes.pitch[~left_out[:, frequency], frequency])
-        expected = fx * setup.pixel_size_mm
+        expected = fx * setup.pixel_size_mm  # cycles per pixel, as `seen` is
         enough_periods = expected * span > 3 and seen * span > 1
         if not enough_periods or expected >= _FINEST_TELLING_PITCH:
             continue

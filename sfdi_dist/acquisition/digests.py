@@ -32,6 +32,7 @@ def content_digests(stack: np.ndarray) -> frozenset[str]:
 
 
 def _sparse_sample(stack: np.ndarray) -> np.ndarray:
+    """An even grid of pixels from each image of (..., y, x)."""
     height, width = stack.shape[-2:]
     row_step = max(1, height // _GRID_SIDE)
     column_step = max(1, width // _GRID_SIDE)
@@ -47,4 +48,5 @@ def _as_comparable(values: np.ndarray) -> np.ndarray:
 def _most_distinct_values(stack: np.ndarray) -> int:
     """The number of distinct values in the most varied image of (..., y, x)."""
     in_order = np.sort(stack.reshape(*stack.shape[:-2], -1), axis=-1)
-    return 1 + int(np.count_nonzero(np.diff(in_order, axis=-1), axis=-1).max())
+    changes_of_value = np.count_nonzero(np.diff(in_order, axis=-1), axis=-1)
+    return 1 + int(changes_of_value.max())

@@ -21,7 +21,7 @@ def frame_means(frames: np.ndarray) -> np.ndarray:
 def phasor_of_means(means: np.ndarray) -> np.ndarray:
     """The phasor of whole frames' mean counts (..., phase), as (...)."""
     phases = means.shape[-1]
-    weights = 2 / phases * np.exp(-2j * np.pi * np.arange(phases) / phases)
+    weights = 2 / phases * np.exp(-2j * np.pi * np.arange(phases) / phases)  # the first Fourier term over the phases
     return (means - means[..., :1]) @ weights  # differences make flat light exactly zero
 
 

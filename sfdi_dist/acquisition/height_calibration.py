@@ -58,7 +58,7 @@ class HeightCalibration:
 
 
 def read_height_calibration(setup: Setup, light_model: str) -> HeightCalibration:
-    """Read the raised phantoms of the one reference of `setup`, unless this process has since they last changed."""
+    """Read the raised phantoms of the one reference of `setup`. The result is cached until their files change."""
     return _cached_calibration(setup.model_dump_json(), light_model, input_fingerprint(setup))
 
 
@@ -66,8 +66,8 @@ def read_height_calibration(setup: Setup, light_model: str) -> HeightCalibration
 def _cached_calibration(setup_json: str, light_model: str, _files_fingerprint: str) -> HeightCalibration:
     setup = Setup.model_validate_json(setup_json)
     (reference,) = setup.references.values()
-    cubes = {}
-    shifts = {}
+    cubes = {}  # by height in mm: reflectance (wavelength, frequency, y, x) on a coarse grid
+    shifts = {}  # by height in mm: the stripes' shift from the reference's, as phasors (y, x)
     warnings = []
     for raised in reference.raised:
         measurement = _measure_raised(raised, reference, setup, light_model)
@@ -119,20 +119,22 @@ def _measure_raised(raised: Raised, reference: Reference, setup: Setup, light_mo
 
 
 def _pixel_size_mm(measurement: Measurement, setup: Setup) -> float:
-    """The study's, or else the one that the stripes imply."""
+    """The study's pixel size, or else the one that the stripes' pitch implies."""
     if setup.pixel_size_mm:
         return setup.pixel_size_mm
     if measurement.stripes is None:
         raise SfdiError(f"{measurement.source}: `raised` needs the study's `pixel_size_mm`. Add it.")
     guide = guide_frequency(setup.frequencies_per_mm)
-    return float(np.median(measurement.stripes.pitch[:, guide]) / setup.frequencies_per_mm[guide])
+    cycles_per_pixel = np.median(measurement.stripes.pitch[:, guide])
+    return float(cycles_per_pixel / setup.frequencies_per_mm[guide])
 
 
 def reference_phasors(measurement: Measurement, setup: Setup) -> np.ndarray:
     """The reference's phasors (y, x) at the guide frequency, and the wavelength that is known at most pixels."""
     assert measurement.stripes
     guide = guide_frequency(setup.frequencies_per_mm)
-    wavelength = int(np.isfinite(measurement.cube[:, guide]).sum(axis=(1, 2)).argmax())
+    known_pixels = np.isfinite(measurement.cube[:, guide]).sum(axis=(1, 2))  # (wavelength,)
+    wavelength = int(known_pixels.argmax())
     return measurement.stripes.reference(wavelength, guide, WHOLE_FRAME)
 
 
@@ -165,11 +167,12 @@ def read_profile(source: str, setup: Setup, shape: tuple[int, ...], rippled: Car
 
 
 def _read_profiles(reference: Reference, setup: Setup, shape: tuple[int, ...], pixel_size_mm: float) -> Profile | None:
+    """Calibrate height from the `profile` frames of a reference and its raised phantoms. None if either has none."""
     sources = {raised.height_mm: raised.profile for raised in reference.raised if raised.profile}
     if not reference.profile or not sources:
         return None
     frames = _read_profile_frames(reference.profile, setup, shape)
-    carrier = Fringes.of(frames[None, None]).carrier(0, 0)
+    carrier = Fringes.of(frames[None, None]).carrier(0, 0)  # as a scan of one wavelength and one frequency
     _, ripple = without_ripple(frames, carrier)
     rippled = carrier if ripple > _NOTICEABLE_RIPPLE else None
 
@@ -181,6 +184,7 @@ def _read_profiles(reference: Reference, setup: Setup, shape: tuple[int, ...], p
 
 
 def _fit_ruler(reference: Reference, level: np.ndarray, shifts: dict[float, np.ndarray], pixel_size_mm: float) -> Ruler:
+    """`fit_ruler` for the phasors (y, x) of the `level` phantom at height 0, with the file named in any error."""
     try:
         return fit_ruler(level, shifts, pixel_size_mm)
     except SfdiError as error:
@@ -191,7 +195,9 @@ def _doubts_about_lean(rulers: list[Ruler]) -> list[str]:
     """Say so if the raised phantoms are so far apart that the stripes may have moved a whole period further."""
     for ruler in rulers:
         if ruler.rival_lean is not None:
-            taken, rival = np.degrees(np.arctan(np.abs([ruler.lean, ruler.rival_lean])))
+            tangents = np.abs([ruler.lean, ruler.rival_lean])
+            taken, rival = np.degrees(np.arctan(tangents))
+            # Up to this height the stripes shift by half a period at most, even with the projector at 45°.
             safe_step_mm = np.pi / np.linalg.norm(ruler.wave)
             return [
                 f"its `raised` scans fit a projector {taken:.0f}° from the camera, which was assumed, and also one at "
@@ -216,16 +222,18 @@ def _fit_light(
     log_gains[np.isinf(log_gains)] = np.nan  # (height, wavelength, frequency, y, x)
 
     # Distance acts alike at every wavelength, but not all over the frame, as the projector's bright spot moves.
-    planar = log_gains[:, :, setup.lowest_frequency]
+    planar = log_gains[:, :, setup.lowest_frequency]  # (height, wavelength, y, x)
+    # The log of the gain is fitted as the height times a quadratic in y and x.
     terms = heights[:, None, None, None, None] * quadratic_terms(shape, fitting_spacing(shape))
-    weights = fit_known(np.broadcast_to(terms, (*planar.shape, terms.shape[-1])), planar)
+    terms = np.broadcast_to(terms, (*planar.shape, terms.shape[-1]))  # (height, wavelength, y, x, term)
+    weights = fit_known(terms, planar)
     light_per_mm = quadratic_terms(shape) @ weights.astype(np.float32)
 
     # A blur that grows with the distance from focus makes log contrast a parabola. One height cannot also say where
     # the focus is, so it is then taken to be at 0.
     contrasts = np.ma.masked_invalid(log_gains - planar[:, :, None])
-    log_contrasts = np.ma.median(contrasts, axis=(-2, -1)).filled(np.nan)
-    powers = heights[:, None] ** [1, 2]
+    log_contrasts = np.ma.median(contrasts, axis=(-2, -1)).filled(np.nan)  # (height, wavelength, frequency)
+    powers = heights[:, None] ** [1, 2]  # (height, 2): h and h²
     if len(heights) == 1:
         powers[:, 0] = 0
     defocus = np.empty((*known_rd.shape, 2), np.float32)

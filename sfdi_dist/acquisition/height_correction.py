@@ -28,7 +28,7 @@ _NOTICEABLE_SHARE = 0.05  # of the lit pixels
 
 
 def ruler_for(calibration: HeightCalibration, sample: Sample) -> Ruler | None:
-    """That of the sample's `profile` frames, else of its own stripes. It is None if neither shifts with height."""
+    """The ruler for the sample's `profile` frames, else for its own stripes. None if neither shifts with height."""
     if sample.profile and calibration.profile and calibration.profile.ruler.shows_height:
         return calibration.profile.ruler
     if calibration.ruler and calibration.ruler.shows_height:
@@ -78,7 +78,8 @@ def correct_for_shape(
     pixel_size_mm = calibration.pixel_size_mm if calibration else setup.instrument().pixel_size_mm
     leans = projector.leans(height_mm, pixel_size_mm)
     irradiance = relative_irradiance(slopes, leans)
-    correctable = (tilt_cosine(slopes) >= np.cos(np.radians(STEEPEST_DEGREES))) & (irradiance >= LEAST_LIGHT)
+    level_enough = tilt_cosine(slopes) >= np.cos(np.radians(STEEPEST_DEGREES))
+    correctable = level_enough & (irradiance >= LEAST_LIGHT)
 
     cube = measurement.cube
     cube /= np.where(correctable, irradiance, 1)
@@ -86,6 +87,7 @@ def correct_for_shape(
         calibration.undo_distance_and_defocus(cube, np.where(correctable, height_mm, 0))
     across = _across_stripes(measurement, calibration, setup)
     if across is not None:
+        # The stripes' frequency on the surface over the stated one. Both height and tilt change it.
         scale = projector.magnification(height_mm) * frequency_scale(slopes, leans, across)
         unstretch(cube, np.where(correctable, scale, 1), setup, light_model)
     return ~correctable

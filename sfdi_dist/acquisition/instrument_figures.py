@@ -39,12 +39,13 @@ def measure_instrument(setup: Setup, name: str, light_model: str) -> InstrumentF
     measurement = mode_of(setup, sample).acquire(setup, sample, light_model)
     stripes = measurement.stripes
     assert stripes
-    lit = np.isfinite(measurement.cube).any(axis=1)
+    lit = np.isfinite(measurement.cube).any(axis=1)  # (wavelength, y, x)
     scan = finish_scan(measurement, setup, sample, light_model)
     assert scan.noise
     frames = read_stack(reference.images, with_axes_of(reference, setup), raw=True)
 
     fx = np.array(setup.frequencies_per_mm)
+    # The positions of the frequencies that have frames. Single snapshots have none at fx = 0.
     with_frames = np.flatnonzero(fx > 0) if setup.phases == 1 else np.arange(len(fx))
     contrast = np.full((len(frames), len(fx)), np.nan)
     for wavelength in np.flatnonzero(lit.any(axis=(1, 2))):
@@ -56,23 +57,28 @@ def measure_instrument(setup: Setup, name: str, light_model: str) -> InstrumentF
     noise = scan.noise.typical / reference_reflectance(setup, reference, light_model)
     if measurement.relative_variance is None:
         noise[:] = np.nan  # it was judged from the cube, and a scan's noise cancels against itself
+    is_saturated = (scan.quality & np.uint8(Quality.SATURATED)) != 0
     return InstrumentFigures(
         pitch_pixels=1 / cycles,
         pixel_size_mm=cycles / np.where(fx > 0, fx, np.nan),
         contrast=contrast,
         noise=noise,
         peak_counts=np.nanpercentile(frames[..., ::2, ::2], _PEAK_PERCENTILE, axis=(1, 2, 3, 4)),
-        saturated_share=(scan.quality & np.uint8(Quality.SATURATED) != 0).mean(axis=(1, 2)),
+        saturated_share=is_saturated.mean(axis=(1, 2)),
     )
 
 
 def _contrast(frames: np.ndarray, angles: np.ndarray, lit: np.ndarray) -> float:
-    """Of one channel's counts (phase, y, x) over the `lit` pixels. One frame needs the stripes' `angles` (y, x) too."""
+    """The stripes' amplitude over the mean count, in the `lit` pixels (y, x) of one channel's frames (phase, y, x).
+
+    A single frame cannot be demodulated, so it is projected onto stripes with these `angles` (y, x), in radians.
+    """
     if len(frames) > 1:
         return float(np.nanmean(demodulate(frames)[lit]) / np.nanmean(frames[:, lit]))
     counts = frames[0][lit]
     level = counts.mean()
-    amplitude = 2 * np.abs(np.mean((counts - level) * np.exp(-1j * angles[lit])))
+    projection = np.mean((counts - level) * np.exp(-1j * angles[lit]))
+    amplitude = 2 * np.abs(projection)
     return float(amplitude / level)
 
 
@@ -81,5 +87,7 @@ def _resolved_cycles(cycles: np.ndarray, fx: np.ndarray, span: int) -> np.ndarra
     telling = (fx > 0) & (cycles * span >= _FEWEST_PERIODS)
     if telling.any():
         coarsest = np.where(telling, fx, np.inf).argmin()
-        telling &= fx * cycles[coarsest] / fx[coarsest] < _FINEST_RESOLVED
+        # Aliased stripes look coarser than they are, so their true pitch is scaled from that of the coarsest.
+        expected_cycles = fx * cycles[coarsest] / fx[coarsest]
+        telling &= expected_cycles < _FINEST_RESOLVED
     return np.where(telling, cycles, np.nan)

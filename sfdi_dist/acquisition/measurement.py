@@ -32,7 +32,8 @@ class Measurement:
         assert self.stripes
         sample = self.stripes.sample(wavelength, frequency, window)
         reference = self.stripes.reference(wavelength, frequency, window)
-        return np.where(np.isfinite(self.cube[wavelength, frequency][window]), shift_between(sample, reference), 0)
+        known = np.isfinite(self.cube[wavelength, frequency][window])
+        return np.where(known, shift_between(sample, reference), 0)
 
 
 class Mode(Protocol):

@@ -38,16 +38,16 @@ class Noise:
     shared_by: float = 1  # how many neighbouring pixels have much the same noise, as after smoothing
 
     def typical_only(self) -> "Noise":
-        """The same without each pixel's noise, which keeps the scan's frames in memory."""
+        """A copy with only the typical noise, so that the scan's frames can be freed from memory."""
         return replace(self, relative_variance=None)
 
 
 def noise_of(cube: np.ndarray, relative_variance: RelativeVariance, shared_by: float = 1) -> Noise:
-    """A cube's `Noise`, from the way to work out each pixel's."""
+    """The `Noise` of a cube (wavelength, frequency, y, x). The typical noise is the median over some bright pixels."""
     rows, columns = (_evenly_spread(length, _TYPICAL_FROM) for length in cube.shape[-2:])
     typical = np.full(cube.shape[:2], np.nan)
     for wavelength in range(len(cube)):
-        rd = cube[wavelength, :, rows, columns]
+        rd = cube[wavelength, :, rows, columns]  # (frequency, y, x)
         deviations = np.abs(rd) * np.sqrt(relative_variance(wavelength, (rows, columns)))
         is_finite = np.isfinite(deviations)
         measured = is_finite.any(axis=(1, 2))  # a frequency may have been left out
@@ -56,14 +56,16 @@ def noise_of(cube: np.ndarray, relative_variance: RelativeVariance, shared_by: f
         known = is_finite[measured].all(axis=0)
         if not known.any():
             continue
-        brightness = np.abs(rd[measured][:, known]).max(axis=0)
-        bright = brightness >= _BRIGHT_FROM * np.sort(brightness)[brightness.size * _BRIGHT_PERCENTILE // 100]
-        in_order = np.sort(deviations[:, known][:, bright])
+        brightness = np.abs(rd[measured][:, known]).max(axis=0)  # (known pixel,)
+        near_brightest = np.sort(brightness)[brightness.size * _BRIGHT_PERCENTILE // 100]
+        bright = brightness >= _BRIGHT_FROM * near_brightest
+        in_order = np.sort(deviations[:, known][:, bright])  # (frequency, bright pixel)
         typical[wavelength] = in_order[:, in_order.shape[1] // 2]  # np.median takes several times as long
     return Noise(typical, relative_variance, shared_by)
 
 
 def _evenly_spread(length: int, count: int) -> slice:
+    """A slice that picks about `count` evenly spaced positions along an axis of this length."""
     spacing = max(1, length // count)
     return slice(spacing // 2, length, spacing)
 
@@ -91,6 +93,7 @@ def _amplitude_variance(start: int, stop: int, frames: np.ndarray, curve: NoiseC
                 variance = max(curve.slope * frames[frequency, phase, pixel] + curve.intercept, curve.least)
                 projection = real * cosines[phase] + imaginary * sines[phase]  # the amplitude times (2/N) cos θₖ
                 total += variance * projection**2
+            # Divide by the amplitude² twice: once as the projections hold it, and once to make the variance relative.
             out[frequency, pixel] = total / (real**2 + imaginary**2) ** 2
 
 
@@ -112,7 +115,7 @@ class FrameNoise:
         flat_wavelengths: np.ndarray,
         flat_level: np.ndarray,
     ) -> "FrameNoise":
-        """Measure it.
+        """Measure the camera's noise curve at each wavelength.
 
         Parameters
         ----------
@@ -137,7 +140,7 @@ class FrameNoise:
         return cls(frames, curves, int(rising[0]), flat_levels)
 
     def relative_variance(self, wavelength: int, window: Window) -> np.ndarray:
-        """Of the stripes' amplitude, or of flat light's level, as float32 (frequency, y, x)."""
+        """The relative variance of the stripes' amplitude, or of flat light's level, as float32 (frequency, y, x)."""
         frames = np.ascontiguousarray(self.frames[wavelength][..., *window])
         frequencies, phases, height, width = frames.shape
         curve = self.curves[wavelength]
@@ -179,15 +182,17 @@ def _curves_of_cube(channels: np.ndarray, lowest_frequency: int) -> list[NoiseCu
     lines = channels[:, _evenly_spread(height, _CUBE_LINES)]
     spacing = math.ceil(width / _CUBE_PIXELS)
     middle = lines[..., 1:-1:spacing]
+    # Second differences along the lines leave only the finest detail, as (frequency, line, pixel).
     detail = lines[..., :-2:spacing] - 2 * middle + lines[..., 2::spacing]
     known = np.isfinite(detail).all(axis=0)
     detail = detail[:, known].astype(float) / math.sqrt(_SECOND_DIFFERENCE_VARIANCE)
 
     residuals = detail
-    products = detail @ detail.T
+    products = detail @ detail.T  # (frequency, frequency)
     if products.any():
         # Each row of the inverse gives the residual of one channel's regression on all the others.
-        inverse = np.linalg.inv(products + _RIDGE * products.diagonal().mean() * np.eye(len(products)))
+        ridge = _RIDGE * products.diagonal().mean() * np.eye(len(products))
+        inverse = np.linalg.inv(products + ridge)
         residuals = (inverse / inverse.diagonal()[:, None]) @ detail
     levels = middle[lowest_frequency, known]
     return [fit_noise_curve(levels, residual) for residual in residuals]
@@ -196,6 +201,7 @@ def _curves_of_cube(channels: np.ndarray, lowest_frequency: int) -> list[NoiseCu
 def _cube_variance(
     cube: np.ndarray, curves: list[list[NoiseCurve]], lowest_frequency: int, wavelength: int, window: Window
 ) -> np.ndarray:
+    """A `RelativeVariance` for a cube, from the noise `curves` of each wavelength and frequency."""
     rd = cube[wavelength][:, *window]
     variance = np.stack([curve.variance_at(rd[lowest_frequency]) for curve in curves[wavelength]])
     with np.errstate(divide="ignore", invalid="ignore"):

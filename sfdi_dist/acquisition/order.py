@@ -102,12 +102,16 @@ def _declared_order(source: str, setup: Setup, *, raw: bool) -> Order:
 
 
 def _other_readings(stack: np.ndarray, declared: Order, our_axes: Order) -> Iterator[tuple[Order, np.ndarray]]:
-    """Each other order, and the stack as it would have been read in that order. It starts with `our_axes`."""
+    """Yield each order but the `declared` one, with the stack as it would have been read in that order.
+
+    `our_axes` names the leading axes of `stack`, and of each stack that is yielded.
+    """
     lengths = dict(zip(our_axes, stack.shape, strict=False))
     image_shape = stack.shape[len(our_axes) :]
     single = tuple(axis for axis in our_axes if axis not in declared)  # of length 1, so they may stand anywhere
     leading = range(len(our_axes))
 
+    # Put the images back in the file's sequence. Each order then cuts that sequence up in its own way.
     as_saved = np.moveaxis(stack, [our_axes.index(axis) for axis in declared + single], leading)
     for order in permutations(declared):
         if order != declared:
@@ -117,7 +121,7 @@ def _other_readings(stack: np.ndarray, declared: Order, our_axes: Order) -> Iter
 
 
 def _remedy(source: str, setup: Setup, declared: Order, order: Order, where: str) -> str:
-    """A sentence with the whole line to paste."""
+    """Tell the user how to have the stack read in `order`. `where` says where in the study the `axes` line goes."""
     if setup.scanned:  # only some channels were read, so the order that fits them may not be the file's
         return "Run `sfdi check` without `use`, to get the `axes` line that reads it."
     named = _in_file_names(source, setup)
@@ -131,7 +135,7 @@ def _remedy(source: str, setup: Setup, declared: Order, order: Order, where: str
 def _better_frame_order(frames: np.ndarray, directions: Sequence[int], declared: Order, setup: Setup) -> Order | None:
     """The order that fits the stripes plainly better than the declared one, along any of these `directions`."""
     fx = np.array(setup.frequencies_per_mm)
-    all_lines = [sample_lines(frames, direction)[..., ::2, :] for direction in directions]
+    all_lines = [sample_lines(frames, direction)[..., ::2, :] for direction in directions]  # every other line will do
     declared_fit = max(_share_of_right_stripes(lines, fx) for lines in all_lines)
     least_fit = max(_FITS_FROM, declared_fit + _BETTER_BY)
     if least_fit > 1:
@@ -152,7 +156,7 @@ def _share_of_right_stripes(lines: np.ndarray, fx: np.ndarray) -> float:
     """
     pitch, travelling = _travelling_stripes(phasors_of(lines[:, fx > 0]))
     fx = fx[fx > 0]
-    resolution = 1 / lines.shape[-1]
+    resolution = 1 / lines.shape[-1]  # cycles per pixel: one bin of a line's spectrum
     best_share = 0.0
     # Any one frequency may be aliased or too coarse to measure, so each in turn sets the scale.
     for scale in np.median(pitch, axis=0) / fx:
@@ -172,7 +176,7 @@ def _travelling_stripes(phasors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     spectrum = np.fft.fft(phasors * np.hanning(span).astype(np.float32))
     power = (np.abs(spectrum) ** 2).sum(axis=-2)
     bins = np.arange(span // 2 + 1)
-    one_sided = power[..., bins] - power[..., -bins]
+    one_sided = power[..., bins] - power[..., -bins]  # each positive frequency's power less its negative's
     travelling = np.abs(one_sided.sum(axis=-1)) > _TRAVELLING_FROM * power.sum(axis=-1) + TINY
     return np.abs(one_sided).argmax(axis=-1) / span, travelling
 
@@ -181,7 +185,8 @@ def _typical_reflectance(cube: np.ndarray) -> np.ndarray:
     """Each channel's median over the bright pixels, as (wavelength, frequency). It is NaN if none is known."""
     step = max(1, min(cube.shape[-2:]) // _SAMPLED_SIDE)
     sampled = cube[..., ::step, ::step]
-    pixels = sampled[..., np.isfinite(sampled).all(axis=(0, 1))]
+    known = np.isfinite(sampled).all(axis=(0, 1))
+    pixels = sampled[..., known]  # (wavelength, frequency, pixel)
     if pixels.size == 0:
         return np.full(cube.shape[:2], np.nan)
     brightness = pixels.mean(axis=(0, 1))
@@ -215,13 +220,16 @@ def _misfit(table: np.ndarray, setup: Setup) -> float:
     """
     used, _ = setup.inversion()
     media = _log_reflectance_of_media(tuple(setup.frequencies_per_mm[index] for index in used))
-    errors = np.abs(np.log(table[:, used, None, None]) - media).max(axis=1)
+    log_rd = np.log(table[:, used, None, None])
+    errors = np.abs(log_rd - media).max(axis=1)  # at the worst frequency, as (wavelength, μs′, pair of μa and γ)
     by_scattering = errors.min(axis=-1)  # (wavelength, μs′)
 
+    # All the wavelengths' μs′ must lie in one window of _SCATTERING, as wide as the steepest power law needs.
     widest_ratio = (max(setup.wavelengths_nm) / min(setup.wavelengths_nm)) ** _STEEPEST_SCATTER_POWER
     window = int(np.count_nonzero(widest_ratio * _SCATTERING[1] >= _SCATTERING))
-    by_window = sliding_window_view(by_scattering, window, axis=1).min(axis=-1)
-    return float(by_window.max(axis=0).min())
+    by_window = sliding_window_view(by_scattering, window, axis=1).min(axis=-1)  # (wavelength, window)
+    at_worst_wavelength = by_window.max(axis=0)
+    return float(at_worst_wavelength.min())
 
 
 @lru_cache(maxsize=1)

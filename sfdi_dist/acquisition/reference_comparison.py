@@ -33,11 +33,13 @@ def responses(setup: Setup, names: list[str], light_model: str) -> dict[str, np.
         sample = phantom_as_sample(reference, reference.images, against=first)
         with suppress(SfdiError):
             cube = mode_of(setup, sample).acquire(setup, sample, light_model).cube
-            measured = np.ma.median(np.ma.masked_invalid(cube[..., ::2, ::2]), axis=(2, 3)).filled(np.nan)
+            known = np.ma.masked_invalid(cube[..., ::2, ::2])
+            measured = np.ma.median(known, axis=(2, 3)).filled(np.nan)  # (wavelength, frequency)
             found[name] = measured / reference_reflectance(setup, reference, light_model)
     if len(found) < _FEWEST_FOR_A_MEDIAN:
         return found
-    usual = np.ma.median(np.ma.masked_invalid(list(found.values())), axis=0).filled(np.nan)
+    all_responses = np.ma.masked_invalid(list(found.values()))  # (reference, wavelength, frequency)
+    usual = np.ma.median(all_responses, axis=0).filled(np.nan)
     return {name: response / usual for name, response in found.items()}
 
 
@@ -54,6 +56,7 @@ def disagreements(found: dict[str, np.ndarray], setup: Setup) -> list[str]:
     sentences = []
     for name, response in found.items():
         source = setup.references[name].images
+        # Relative errors: of the light as (wavelength,), and of the contrast as (wavelength, frequency).
         light = np.nan_to_num(response[:, lowest] - 1)
         contrast = np.nan_to_num(response / response[:, [lowest]] - 1)
         if np.abs(light).max() > _TOLERATED_LIGHT:

@@ -50,7 +50,8 @@ class Scan:
 
     def unknown(self) -> np.ndarray:
         """bool (y, x): the pixels whose reflectance was not measured, as opposed to being dark."""
-        flagged = (self.flags & np.uint8(UNMEASURED & ~Quality.LOW_SIGNAL)) != 0
+        faults = np.uint8(UNMEASURED & ~Quality.LOW_SIGNAL)
+        flagged = (self.flags & faults) != 0
         missing = np.isnan(self.cube[:, self.lowest_frequency]).any(axis=0)  # a saved cube has no flags, only NaNs
         return flagged | missing
 
@@ -119,6 +120,7 @@ def finish_scan(measurement: Measurement, setup: Setup, sample: Sample, light_mo
 
 
 def _noise(measurement: Measurement, setup: Setup) -> Noise:
+    """The noise as measured in the frames, or as judged from the cube if there are none."""
     if measurement.relative_variance is None:
         return noise_of_cube(measurement.cube, setup.lowest_frequency)
     return noise_of(measurement.cube, measurement.relative_variance, measurement.noise_shared_by)
@@ -134,14 +136,16 @@ def _noting_errors(problems: list[str]) -> Iterator[None]:
 
 
 def _check_light_level(measurement: Measurement, setup: Setup) -> tuple[list[str], list[str]]:
-    """Sentences on a scan that is black or impossibly bright, and then sentences on one that is much saturated."""
+    """The faults of a scan that is black or impossibly bright, and the warnings on one that is much saturated."""
     step = max(2, min(measurement.cube.shape[-2:]) // _SIDE_FOR_SHARES)
     # Beside a spoilt channel, the others still show the level.
     flags = measurement.quality[:, ::step, ::step] & ~np.uint8(Quality.SPOILT)
     planar = measurement.cube[:, setup.lowest_frequency, ::step, ::step]
-    if (measurement.quality[:, 0, 0] & np.uint8(Quality.SPOILT)).all() and np.isnan(planar).all():
+    # A channel that is left out flags every pixel of its wavelength, so one pixel tells.
+    every_wavelength_spoilt = (measurement.quality[:, 0, 0] & np.uint8(Quality.SPOILT)).all()
+    if every_wavelength_spoilt and np.isnan(planar).all():
         return [], []  # every channel that could show it was left out
-    brightness = np.fmax.reduce(np.where(flags != 0, 0, planar))
+    brightness = np.fmax.reduce(np.where(flags != 0, 0, planar))  # (y, x): R at the brightest unflagged wavelength
     clipped = (flags & np.uint8(Quality.SATURATED)) != 0
     lit_pixels = int(np.count_nonzero((brightness > _LIT_FROM) | clipped.any(axis=0)))
     glare_share = np.count_nonzero(brightness > GLARE_FROM) / max(lit_pixels, 1)

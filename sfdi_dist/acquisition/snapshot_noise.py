@@ -27,6 +27,7 @@ class SnapshotNoise:
     ) -> "SnapshotNoise":
         """Measure it in each wavelength's finest stripes, leaving out the pixels that `quality` flags."""
         shape = quality.shape[1:]
+        # The row and the column of each pixel that `corners_of` picks, as (corner, line, square).
         rows = corners_of(np.broadcast_to(np.arange(shape[0])[:, None], shape))
         columns = corners_of(np.broadcast_to(np.arange(shape[1]), shape))
         curves = {}
@@ -63,7 +64,7 @@ class SnapshotNoise:
             pattern, depth = _pattern_and_depth(contrast, rows, columns)
             with np.errstate(divide="ignore", invalid="ignore"):
                 level = counts[window] / pattern
-                of_one_pixel = self.curves[wavelength].variance_at(level) / level**2
+                of_one_pixel = self.curves[wavelength].variance_at(level) / level**2  # a relative variance
                 # A fitted amplitude has twice the variance of a mean over the same pixels, as cos² averages a half.
                 variance[frequency] = 2 * of_one_pixel / contrast.carrier.pixels_in_fit / depth**2
             if frequency == finest:
@@ -77,7 +78,7 @@ def _finest(by_frequency: Mapping[int, FittedFrame], frequencies_per_mm: tuple[f
 
 
 def _pattern_and_depth(contrast: Contrast, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At some pixels only, from the cells that they lie in. The whole frame's would take much longer."""
+    """The stripes' pattern and depth at the given pixels, each from its cell. The whole frame's would take longer."""
     carrier = contrast.carrier
     cells = (rows // carrier.cell_side, columns // carrier.cell_side)
     of_cosine = contrast.of_cosine[cells]

@@ -88,7 +88,8 @@ def _cached_reference(setup_json: str, light_model: str, _files_fingerprint: str
         by_frequency = {}
         for frequency, counts in zip(striped_frequencies(setup), snapshots, strict=True):
             place = f"{source}: at {checks.channel_name(setup, wavelength, frequency)}"
-            by_frequency[frequency] = _demodulated(counts, ~clipped[wavelength] & np.isfinite(counts), place)
+            valid = ~clipped[wavelength] & np.isfinite(counts)
+            by_frequency[frequency] = _demodulated(counts, valid, place)
         channels.append(by_frequency)
 
     fringes = _fringes(channels, setup, source)
@@ -115,7 +116,8 @@ def _demodulated(counts: np.ndarray, valid: np.ndarray, place: str) -> SnapshotC
             f"{place} it shows no stripes. With `phases: 1` each frame has stripes, and fx = 0 has no frame. Check "
             "the files and `frequencies_per_mm`."
         )
-    if np.hypot(*np.multiply(cycles, counts.shape)) < _FEWEST_PERIODS:
+    periods_y, periods_x = np.multiply(cycles, counts.shape)
+    if np.hypot(periods_y, periods_x) < _FEWEST_PERIODS:
         raise SfdiError(
             f"{place} it shows fewer than {_FEWEST_PERIODS} stripes, which is too few for a single snapshot. Leave "
             "this frequency out with `use`."
@@ -150,5 +152,6 @@ def _lit(by_frequency: dict[int, SnapshotChannel]) -> np.ndarray:
     masks = []
     for channel in by_frequency.values():
         amplitude = np.nan_to_num(channel.level * channel.depth)
-        masks.append(amplitude > _UNLIT_BELOW * np.percentile(amplitude[::4, ::4], _USUAL_PERCENTILE))
+        usual_amplitude = np.percentile(amplitude[::4, ::4], _USUAL_PERCENTILE)
+        masks.append(amplitude > _UNLIT_BELOW * usual_amplitude)
     return np.all(masks, axis=0)

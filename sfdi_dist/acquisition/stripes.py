@@ -34,7 +34,7 @@ def _stepped_phasors(frames: np.ndarray, wavelength: int, frequency: int, window
 
 
 def guide_frequency(frequencies_per_mm: Sequence[float]) -> int:
-    """The position of the frequency whose stripes are used to judge height."""
+    """The position of the frequency by which height is judged: the nearest, as a ratio, to _BEST_FOR_HEIGHT."""
     striped = [index for index, fx in enumerate(frequencies_per_mm) if fx > 0]
     return min(striped, key=lambda index: abs(np.log(frequencies_per_mm[index] / _BEST_FOR_HEIGHT)))
 

@@ -93,6 +93,7 @@ class Unmixing:
             return maps
 
         mua_sd = mua_sd[self.used]
+        # The derivative of each map by μa at each wavelength. That of sto2 follows from the quotient rule.
         shares = dict(zip(names, self.matrix[..., None, None], strict=True))
         if OXY in maps:
             with np.errstate(invalid="ignore", divide="ignore"):
@@ -162,7 +163,9 @@ def _least_squares(
     design = usual_mua * weights[:, None]
     if np.linalg.cond(design) > _WORST_CONDITION:
         return None
-    return used, f32(amounts[:, None] * np.linalg.pinv(design) * weights)
+    # Fold the weights and the usual amounts back in, so that the matrix takes plain μa and gives plain amounts.
+    matrix = amounts[:, None] * np.linalg.pinv(design) * weights
+    return used, f32(matrix)
 
 
 def _usual_amounts(absorbers: Sequence[Absorber], spectra: np.ndarray) -> np.ndarray:

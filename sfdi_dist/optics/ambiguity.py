@@ -2,7 +2,8 @@
 
 That depends on the instrument, not on the scan. So it is worked out once, at the usual noise, for each cell of a grid
 over the unknowns, and a solver only looks up the cell in which its answer lies. It happens in two ways: a medium has a
-twin across a fold of the light model, or the reflectance hardly depends on one of its properties.
+twin (a distinct medium that reflects alike) across the fold that guesses.py describes, or the reflectance hardly
+depends on one of its properties.
 """
 
 from typing import Any, NamedTuple
@@ -65,13 +66,16 @@ def _cells_with_twins(problem: Problem, grid: Grid, guesses: Guesses) -> np.ndar
     for side in (guesses.near_side, guesses.far_side):
         fitted = np.full(media.shape, np.nan, f32)
         in_parallel(_fit_from_side, len(media), grid, guesses, side, log_rd, fitted, grain=BLOCK)
-        distinct = np.any(np.abs(_log_properties(fitted) - _log_properties(media)) > DISTINCT, axis=-1)
+        log_differences = np.abs(_log_properties(fitted) - _log_properties(media))
+        distinct = np.any(log_differences > DISTINCT, axis=-1)
         twins = distinct & np.all((fitted >= lowest) & (fitted <= highest), axis=-1)
         for unknowns in (media[twins], fitted[twins]):
-            i, j, k = np.round((unknowns - grid.origin) / grid.spacing).astype(int).T
+            nearest_nodes = np.round((unknowns - grid.origin) / grid.spacing).astype(int)
+            i, j, k = nearest_nodes.T
             has_twin[i, j, k] = True
     # The nodes are only a sample of the media, so the cells next to theirs count too.
-    return binary_dilation(cell_corners(has_twin).any(axis=(-3, -2, -1)))
+    cells_with_twin = cell_corners(has_twin).any(axis=(-3, -2, -1))
+    return binary_dilation(cells_with_twin)
 
 
 def _log_properties(unknowns: np.ndarray) -> np.ndarray:
@@ -107,7 +111,8 @@ def _fit_from_side(
 
 def _undetermined_cells(problem: Problem, grid: Grid) -> np.ndarray:
     """The cells in which the noise hides a property altogether."""
-    corners = cell_corners(grid.log_rd)
+    corners = cell_corners(grid.log_rd)  # (absorption, scattering, γ, frequency, 2, 2, 2)
+    # γ at the cells' centres.
     gammas = grid.origin[GAMMA] + (np.arange(corners.shape[GAMMA]) + 0.5) * grid.spacing[GAMMA]
     undetermined = np.empty(corners.shape[:3], bool)
     for slab in slabs(corners.shape[:4]):
@@ -115,14 +120,15 @@ def _undetermined_cells(problem: Problem, grid: Grid) -> np.ndarray:
         slopes = cell_slopes(corners[slab], grid.spacing)
         slopes[..., LOG_MUSP] -= slopes[..., LOG_RATIO]
         slopes[..., GAMMA] *= gammas[:, None]
-        weights = noise_weight(np.exp(corners[slab][..., 0, 0, 0]), USUAL_FLOOR)
+        rd_at_first_corner = np.exp(corners[slab][..., 0, 0, 0])
+        weights = noise_weight(rd_at_first_corner, USUAL_FLOOR)
         deviations = _standard_deviations(slopes[..., : problem.unknowns], weights)
         undetermined[slab] = deviations.max(axis=-1) > _UNDETERMINED
     return undetermined
 
 
 def _standard_deviations(slopes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of the parameters of linear fits, from their slopes (..., frequency, parameter) and weights (..., frequency)."""
+    """Each parameter's σ in linear fits with these slopes (..., frequency, parameter) and weights (..., frequency)."""
     information = slopes.mT @ (weights[..., None] * slopes)
     covariance = np.linalg.inv(information + _RIDGE * np.eye(slopes.shape[-1]))
     return np.sqrt(np.linalg.diagonal(covariance))

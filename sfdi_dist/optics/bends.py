@@ -35,9 +35,11 @@ def phasor_noise(lines: np.ndarray) -> float:
     middle = lines[:, 1:-1]
     after = lines[:, 2:]
     strength = np.abs(middle)
+    # The angle of this product is before − 2 · middle + after, with no need to unwrap.
     second_differences = np.angle(before * middle.conj() * (after * middle.conj()))
     strong = strength >= strength.mean()
-    return float(np.median((np.abs(second_differences) * strength)[strong]) / MEDIAN_SECOND_DIFFERENCE)
+    scaled_differences = np.abs(second_differences) * strength
+    return float(np.median(scaled_differences[strong]) / MEDIAN_SECOND_DIFFERENCE)
 
 
 def block_sums(shift_phasors: np.ndarray, spacing: int) -> np.ndarray:
@@ -69,17 +71,20 @@ def stripe_bend(shift_phasors: np.ndarray, pitch: float, noise: float) -> np.nda
     unit = shift_phasors * (1 / (strength + TINY))
     along_y = _mean_turn(unit)
     along_x = _mean_turn(unit.T).T
-    stripes_turn = np.float32(2 * np.pi * pitch * grid_spacing(pitch))
+    stripes_turn = np.float32(2 * np.pi * pitch * grid_spacing(pitch))  # the stripes' own radians per step of the grid
     turn = np.sqrt(along_y**2 + along_x**2)
     if turn.max() <= _SLIGHT_BEND * stripes_turn:
         return None
-    bend = np.where(turn > _SIGNIFICANT_FROM * _noise_of_turn(strength, noise), turn / stripes_turn, 0)
+    significant = turn > _SIGNIFICANT_FROM * _noise_of_turn(strength, noise)
+    bend = np.where(significant, turn / stripes_turn, 0)
     return bend if bend.max() > _SLIGHT_BEND else None
 
 
 def _noise_of_turn(strength: np.ndarray, noise: float) -> np.ndarray:
     """The standard deviation of `_mean_turn` at each point, from the phasors' moduli (y, x) and their noise."""
-    variances = np.pad((noise / np.maximum(strength, noise + TINY)) ** 2, ((2, 1), (2, 1)), mode="edge")
+    angle_noise = noise / np.maximum(strength, noise + TINY)  # radians, and 1 at most
+    # Average the variance over the 4 × 4 points around each one.
+    variances = np.pad(angle_noise**2, ((2, 1), (2, 1)), mode="edge")
     over_rows = variances[:-3] + variances[1:-2] + variances[2:-1] + variances[3:]
     mean_variance = (over_rows[:, :-3] + over_rows[:, 1:-2] + over_rows[:, 2:-1] + over_rows[:, 3:]) / 16
     # In the mean of the nine steps, all points cancel but the three at each end.
@@ -91,8 +96,9 @@ def _mean_turn(unit: np.ndarray) -> np.ndarray:
     steps = unit[1:] * unit[:-1].conj()
     over_rows = steps[:-2] + steps[1:-1] + steps[2:]
     total = over_rows[:, :-2] + over_rows[:, 1:-1] + over_rows[:, 2:]
-    clear = np.abs(total) > _CLEAR_FROM * _STEPS_IN_A_PERIOD**2
-    return np.pad(np.where(clear, np.angle(total), 0), ((2, 1), (1, 1)), mode="edge")
+    clear = np.abs(total) > _CLEAR_FROM * _STEPS_IN_A_PERIOD**2  # the nine steps agree
+    turn = np.where(clear, np.angle(total), 0)
+    return np.pad(turn, ((2, 1), (1, 1)), mode="edge")  # back to the grid's shape
 
 
 def steep_pixels(bend: np.ndarray, spacing: int, brightness: np.ndarray, lit_from: float) -> np.ndarray:
@@ -119,7 +125,7 @@ def steep_pixels(bend: np.ndarray, spacing: int, brightness: np.ndarray, lit_fro
     if level.size:
         usual = min(usual, np.median(level))
 
-    steep_below = np.zeros_like(bend)
+    steep_below = np.zeros_like(bend)  # the brightness under which each point counts as steep
     steep_below[_within_a_period(bend > _SLIGHT_BEND)] = _DIM_BELOW * usual
     steep_below[bend > _STRONG_BEND] = np.inf
     # Each block's bend is centred on its first pixel.
@@ -130,7 +136,7 @@ def steep_pixels(bend: np.ndarray, spacing: int, brightness: np.ndarray, lit_fro
 
 
 def _within_a_period(mask: np.ndarray) -> np.ndarray:
-    """The grid's points that are this near one of `mask`. A rounded edge dims the light before its bend is plain."""
+    """Grow `mask` (y, x) by a period of the stripes. A rounded edge dims the light before its bend is plain."""
     grown = mask.copy()
     for _ in range(_STEPS_IN_A_PERIOD):
         before = grown.copy()

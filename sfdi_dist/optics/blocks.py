@@ -84,7 +84,7 @@ def clamped_index(position: Any, count: int) -> Any:
 @inline
 def input_flags(rd: Any) -> Any:
     """Flags for a reflectance that no medium gives. NaN counts as too little signal."""
-    fault = OUT_OF_RANGE if rd > f32(1) else LOW_SIGNAL
+    fault = OUT_OF_RANGE if rd > f32(1) else LOW_SIGNAL  # chosen in advance, so that there is no branch
     return GOOD if f32(_FAINTEST) < rd <= f32(1) else fault
 
 

@@ -21,7 +21,8 @@ Weights = tuple[np.float32, ...]  # one for each phase; a tuple, so that Numba u
 
 @inline
 def _squared_amplitude(frames: np.ndarray, channel: int, pixel: Any, cosines: Weights, sines: Weights) -> Any:
-    """Of the first harmonic over the phases. Working on differences makes flat light exactly zero."""
+    """The square of the stripes' amplitude at one pixel of `frames` (channel, phase, pixel)."""
+    # Working on differences from the first phase makes flat light exactly zero.
     first = f32(frames[channel, 0, pixel])
     real = f32(0)
     imaginary = f32(0)

@@ -81,14 +81,18 @@ def saturated(frames: np.ndarray, level: float | None) -> np.ndarray:
 
 
 def _piles_up(top: float, frames: np.ndarray, peaks: np.ndarray) -> bool:
-    """Whether too many of a wavelength's `peaks` (y, x) are at its `top` count. Noise makes the top the rarest."""
+    """Whether so many of a wavelength's `peaks` (y, x) are at its `top` count that the camera must have clipped there.
+
+    Without clipping, noise makes the top count the rarest. `frames` are that wavelength's counts, as (frame, y, x).
+    """
     at_top = peaks == top
     pile = np.count_nonzero(at_top)
     if pile < _SMALLEST_PILE:
         return False
     just_under = peaks[(peaks > _NEAR_TOP * top) & ~at_top]
     _, pixels_at_each_count = np.unique(just_under, return_counts=True)
-    if pile <= _PILE_RATIO * pixels_at_each_count[-_COUNTS_COMPARED:].max(initial=0):
+    commonest_just_under = pixels_at_each_count[-_COUNTS_COMPARED:].max(initial=0)
+    if pile <= _PILE_RATIO * commonest_just_under:
         return False
     # Computed frames have no noise, and may rightly be level at their top.
     row, column = np.unravel_index(at_top.argmax(), at_top.shape)

@@ -1,4 +1,7 @@
-"""The `fit` solver: Levenberg–Marquardt for each pixel, weighted for noise. It is the reference."""
+"""The `fit` solver: Levenberg–Marquardt for each pixel, weighted for noise. It is the reference.
+
+guesses.py explains the fold of the light model, and its near and far sides.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -36,6 +39,7 @@ def prepare_tables(problem: Problem, grid: Grid) -> dict[str, np.ndarray]:
 
 
 def _named(prefix: str, table: Grid | Guesses | CellFlags) -> dict[str, np.ndarray]:
+    """A table's arrays, each under the name PREFIX.FIELD."""
     return {f"{prefix}.{field}": array for field, array in table._asdict().items()}
 
 
@@ -68,6 +72,7 @@ def _fit_block(first: int, last: int, tables: FitTables, pixels: Pixels, block: 
 
 @kernel
 def _fit(start: int, stop: int, tables: FitTables, pixels: Pixels) -> None:
+    """Fit pixels `start` to `stop`, a block at a time."""
     block = new_block(pixels.floors, BLOCK)
     for first in range(start, stop, BLOCK):
         _fit_block(first, min(first + BLOCK, stop), tables, pixels, block)

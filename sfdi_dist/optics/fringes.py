@@ -2,6 +2,7 @@
 
 A pixel's phasor is the first harmonic of its counts over the phases. It is a complex number whose modulus is the
 stripes' amplitude, and whose angle winds evenly across them. A few lines of each frame are enough to measure that.
+Pitch, here, is in cycles per pixel, so finer stripes have a higher pitch.
 """
 
 import math
@@ -36,7 +37,9 @@ def sample_lines(frames: np.ndarray, axis: int, aside: int = 0) -> np.ndarray:
 
 @lru_cache
 def _line_places(length: int, aside: int) -> np.ndarray:
-    places = np.unique((np.arange(_LINES) + 0.5) * length // _LINES).astype(int)
+    """The rows at the centres of _LINES equal bands of a frame `length` pixels high, moved `aside` by some pixels."""
+    centres = (np.arange(_LINES) + 0.5) * length // _LINES
+    places = np.unique(centres).astype(int)
     return np.clip(places + aside, 0, length - 1)
 
 
@@ -63,12 +66,14 @@ def phasors_of(lines: np.ndarray) -> np.ndarray:
     angles = 2 * np.pi * np.arange(phases) / phases
     counts = np.ascontiguousarray(lines, f32).reshape(math.prod(channels), phases, height * width)
     phasors = np.empty((len(counts), height * width), np.complex64)
-    _first_harmonics(counts, f32(2 / phases * np.cos(angles)), f32(2 / phases * np.sin(angles)), phasors)
+    cosines = f32(2 / phases * np.cos(angles))
+    sines = f32(2 / phases * np.sin(angles))
+    _first_harmonics(counts, cosines, sines, phasors)
     return phasors.reshape(*channels, height, width)
 
 
 def frames_of(phasors: np.ndarray, phases: int) -> np.ndarray:
-    """The counts (phase, ...) about a level of zero that have these `phasors` (...)."""
+    """The inverse of `phasors_of`: counts (phase, ...) with a mean of zero, from their `phasors` (...)."""
     steps = np.exp(2j * np.pi * np.arange(phases) / phases).astype(np.complex64)
     return np.multiply.outer(steps, phasors).real
 
@@ -86,7 +91,11 @@ def winding(phasors: np.ndarray) -> np.ndarray:
 
 def wave_vector(frames: np.ndarray) -> np.ndarray:
     """The radians that the stripes in `frames` (phase, y, x) advance for a pixel down and a pixel right, as (2,)."""
-    return np.array([np.angle(_steps(phasors_of(sample_lines(frames, axis))).sum()) for axis in (ALONG_Y, ALONG_X)])
+    turns = []
+    for axis in (ALONG_Y, ALONG_X):
+        phasors = phasors_of(sample_lines(frames, axis))
+        turns.append(np.angle(_steps(phasors).sum()))
+    return np.array(turns)
 
 
 def _winding_despite_offset(phasors: np.ndarray) -> np.ndarray:
@@ -94,8 +103,11 @@ def _winding_despite_offset(phasors: np.ndarray) -> np.ndarray:
     offset = phasors.mean(axis=-1, keepdims=True)
     varying = phasors - offset
     cycles = winding(varying)
-    is_offset = np.abs(offset).mean(axis=(-2, -1)) > _NOTICEABLE_OFFSET * np.abs(varying).mean(axis=(-2, -1))
-    is_stripes = (cycles * phasors.shape[-1] > _PERIODS_THAT_CANCEL) & (coherence(varying) > _CLEAR_FROM)
+    offset_size = np.abs(offset).mean(axis=(-2, -1))
+    amplitude = np.abs(varying).mean(axis=(-2, -1))
+    is_offset = offset_size > _NOTICEABLE_OFFSET * amplitude
+    periods = cycles * phasors.shape[-1]
+    is_stripes = (periods > _PERIODS_THAT_CANCEL) & (coherence(varying) > _CLEAR_FROM)
     return np.where(is_offset & is_stripes, cycles, winding(phasors))
 
 
@@ -136,7 +148,7 @@ class Fringes:
         return cls(ALONG_Y, along_y, pitch)
 
     def carrier(self, wavelength: int, frequency: int) -> Carrier:
-        """That of one channel, given by its positions."""
+        """The stripes of one channel, given the positions of its wavelength and frequency."""
         return Carrier(self.axis, float(self.cycles[wavelength, frequency]))
 
 
@@ -158,9 +170,10 @@ def pitch_follows_frequency(pitch: np.ndarray, fx: np.ndarray, span: int) -> boo
     coarsest = np.flatnonzero(fx > 0)[0]
     expected_pitch = fx * pitch[:, coarsest].min() / fx[coarsest]
     resolved = expected_pitch < _FINEST_RESOLVED
-    slack = _PITCH_SLACK * pitch + 0.5 / span
+    slack = _PITCH_SLACK * pitch + 0.5 / span  # the second term is half a period across the frame
 
     no_coarser = np.diff(pitch, axis=1) > -slack[:, :-1]
+    # A step up to aliased stripes proves nothing, unless it starts from fx = 0, where there are no stripes.
     telling_steps = resolved[1:] | (fx[:-1] == 0)
     alike = np.ptp(pitch, axis=0) < slack.max(axis=0)
     return bool(no_coarser[:, telling_steps].all() and alike[resolved].all())

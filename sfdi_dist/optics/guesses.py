@@ -52,15 +52,16 @@ def _feature_projection(problem: Problem) -> np.ndarray:
     lowest, *between, highest = np.eye(len(problem.fx))[np.argsort(problem.fx)]
     middle = highest
     if problem.gamma is None:
-        middle = np.average(between, axis=0, weights=0.5 ** np.arange(len(between)))
+        halving_weights = 0.5 ** np.arange(len(between))  # the lower frequencies count most
+        middle = np.average(between, axis=0, weights=halving_weights)
     return np.stack([lowest, middle - lowest, highest - middle])
 
 
 def _on_near_side(features: np.ndarray, unknowns: int) -> np.ndarray:
     """Which of a grid's nodes are on the near side. The Jacobian's determinant changes sign across a fold."""
-    jacobian = np.stack(np.gradient(features, axis=(0, 1, 2)), axis=-1)
+    jacobian = np.stack(np.gradient(features, axis=(0, 1, 2)), axis=-1)  # (..., feature, unknown)
     orientation = np.sign(np.linalg.det(jacobian[..., :unknowns, :unknowns]))
-    return orientation == np.sign(orientation.sum())
+    return orientation == np.sign(orientation.sum())  # the near side is the one with most nodes
 
 
 def _nearest_nodes(nodes: np.ndarray, features: np.ndarray, wanted: np.ndarray, reach: float) -> np.ndarray:
@@ -90,6 +91,7 @@ def guess_block(guesses: Guesses, block: Block, count: int) -> None:
             for pixel in range(count):
                 position[pixel] += share * log_rd[pixel]
         for pixel in range(count):
+            # Build the cell's flat index, with one digit in base _CELLS for each feature.
             cells[pixel] = cells[pixel] * np.uint32(_CELLS) + clamped_index(position[pixel], _CELLS)
     near_side = guesses.near_side
     for pixel in range(count):

@@ -27,19 +27,20 @@ _LARGEST_SHARE = 0.8  # of 1 / (N − 1), from which the phasor turns back and �
 
 @kernel
 def _solve_pixels(start: int, stop: int, phasors: np.ndarray, shares: np.ndarray, phases: int, out: np.ndarray) -> None:
-    """Fill `out` (pixel,) with A · exp(iθ), by Newton's method on θ."""
+    """Fill `out` with A · exp(iθ), by Newton's method on θ. It, `phasors` and the `shares` ε are all (pixel,)."""
     for pixel in range(start, stop):
         measured = phasors[pixel]
         pure = measured
         for _ in range(_NEWTON_STEPS):
             unit = pure / (np.sqrt(pure.real**2 + pure.imag**2) + TINY)
+            # ε · exp(−iNθ), for `unit` = exp(iθ).
             ripple = shares[pixel] * unit.conjugate()
             for _ in range(phases - 1):
                 ripple *= unit.conjugate()
             guess = measured / (1 + ripple)
             # The guess overshoots by this factor, as the ripple turns with θ.
             slope = 1 - phases * (ripple / (1 + ripple)).real
-            in_line = guess * unit.conjugate()
+            in_line = guess * unit.conjugate()  # its real part is along the last estimate, and the rest across it
             pure = unit * complex(in_line.real, in_line.imag / slope)
         out[pixel] = pure
 
@@ -87,7 +88,7 @@ def _fit_shares(frames: np.ndarray, carrier: Carrier) -> tuple[np.ndarray, float
     # A curved specimen turns the stripes, so triples run both ways.
     both_ways = [Triples.spread_over(frames.shape[-2:], axis, lag, spacing) for axis in (ALONG_Y, ALONG_X)]
     sampled = [triples.phasors_and_levels(frames) for triples in both_ways]
-    phasors = np.stack([its_phasors for its_phasors, _ in sampled], axis=1)  # (3, way, grid y, grid x)
+    phasors = np.stack([its_phasors for its_phasors, _ in sampled], axis=1)  # (3, direction, grid y, grid x)
     weights = brightness_weights(np.stack([levels for _, levels in sampled], axis=1))
     limit = _LARGEST_SHARE / (phases - 1)
 
@@ -99,6 +100,7 @@ def _fit_shares(frames: np.ndarray, carrier: Carrier) -> tuple[np.ndarray, float
     shares = np.full(phasors.shape[-2:], usual, f32)
     for _ in range(_LOCAL_STEPS):
         votes, evidence = _votes(phasors, shares, weights, phases)
+        # Where there is little evidence, this draws ε towards that of the whole frame.
         pull = _PULL_TO_WHOLE_FRAME * evidence.mean() + TINY
         local_votes = gaussian_filter(votes, window / spacing) + pull * usual
         local_evidence = gaussian_filter(evidence, window / spacing) + pull
@@ -107,9 +109,14 @@ def _fit_shares(frames: np.ndarray, carrier: Carrier) -> tuple[np.ndarray, float
 
 
 def _votes(phasors: np.ndarray, shares: np.ndarray, weights: np.ndarray, phases: int) -> tuple[np.ndarray, np.ndarray]:
-    """At each place of the grid, the ε that would straighten θ times the evidence for it, and that evidence."""
+    """One Gauss–Newton step from the `shares` ε, for `phasors` at triples, as (3, direction, grid y, grid x).
+
+    Returns the votes and the evidence, each (grid y, grid x). Over any area, the sum of the votes over the sum of the
+    evidence is the ε that makes θ straightest there.
+    """
     pure = _pure_phasors(phasors, shares, phases)
     bends = bend_of(pure)
+    # Differentiate the module's formula, to find how θ changes with ε while the measured phasor stays as it is.
     harmonic = np.exp(np.complex64(-1j * phases) * np.angle(pure))
     relative = harmonic / (1 + shares * harmonic)
     angle_per_share = -relative.imag / (1 - phases * shares * relative.real)

@@ -120,4 +120,5 @@ def _broadcast_properties(mua: ArrayLike, musp: ArrayLike, gamma: ArrayLike) -> 
 
 
 def _within(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Whether each value is between two limits that are not negative, allowing for rounding."""
     return (values >= low * (1 - _ROUNDING)) & (values <= high * (1 + _ROUNDING))

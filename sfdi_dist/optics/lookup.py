@@ -1,7 +1,8 @@
 """The `fast` solver for two frequencies: a bilinear table of μa and μs′.
 
-Its axes are the odds R₀/(1 − R₀) and R₁/(R₀ − R₁), in which both properties are nearly power laws. The
-leading bits of a float are a ready-made logarithmic index, so no pixel needs a log or an exp.
+Its axes are the odds R₀/(1 − R₀) and R₁/(R₀ − R₁), for the reflectances R₀ at the lower frequency and R₁ at the
+higher. In these, both properties are nearly power laws. The leading bits of a float are a ready-made logarithmic index,
+so no pixel needs a log or an exp.
 """
 
 from collections.abc import Mapping
@@ -24,10 +25,12 @@ _FRACTION_UNIT = 2.0**-_FRACTION_BITS
 
 
 def _node_number(odds: float) -> int:
+    """The number of the node at or below these odds: the leading bits of their float32."""
     return int(f32(odds).view(np.int32)) >> _FRACTION_BITS
 
 
 def _odds_at_nodes(first: int, last: int) -> np.ndarray:
+    """The inverse of `_node_number`, for the nodes `first` to `last` inclusive."""
     numbers = np.arange(first, last + 1, dtype=np.int32)
     return (numbers << _FRACTION_BITS).view(f32)
 
@@ -69,6 +72,7 @@ class _Places(NamedTuple):
 def _fit_nodes(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """μa and μs′ at the table's nodes, (row, column, 2), NaN where no medium fits; and which nodes are ambiguous."""
     row_odds, column_odds = np.meshgrid(_ROW_ODDS.astype(float), _COLUMN_ODDS.astype(float), indexing="ij")
+    # From the odds back to R₀ and R₁.
     low_rd = row_odds / (1 + row_odds)
     high_rd = low_rd * column_odds / (1 + column_odds)
     rd = np.empty((2, low_rd.size), f32)
@@ -99,7 +103,9 @@ def _extrapolated(values: np.ndarray) -> np.ndarray:
         for axis, direction in product((0, 1), (1, -1)):
             odds = odds_along[axis]
             # Each node extends the line from its previous neighbour to its next.
-            slopes = (values - np.roll(values, direction, axis)) / (odds - np.roll(odds, direction, axis))
+            rise = values - np.roll(values, direction, axis)
+            run = odds - np.roll(odds, direction, axis)
+            slopes = rise / run
             to_next = np.roll(odds, -direction, axis) - odds
             carried = np.roll(values + slopes * to_next, direction, axis)
             values = np.where(np.isnan(values), carried, values)
@@ -170,6 +176,7 @@ def _look_up_block(first: int, last: int, table: _Table, pixels: Pixels, places:
 
 @kernel
 def _look_up(start: int, stop: int, table: _Table, pixels: Pixels) -> None:
+    """Look up pixels `start` to `stop`, a block at a time."""
     places = _Places(
         cell=np.empty(BLOCK, np.uint32),
         down=np.empty(BLOCK, f32),
@@ -188,6 +195,7 @@ class LookupSolver:
         fitted, ambiguous_nodes = _fit_nodes(problem)
         corner = _extrapolated(fitted)
         corner[corner[..., MUSP] <= 0] = np.nan
+        # The terms of bilinear interpolation: the change to the next row, to the next column, and the cross term.
         down = np.roll(corner, -1, axis=0) - corner
         across = np.roll(corner, -1, axis=1) - corner
         twist = np.roll(down, -1, axis=1) - down
@@ -195,6 +203,7 @@ class LookupSolver:
 
         # Where one cell reaches from a medium in range to no absorption at all, μa hardly shows.
         ambiguous_nodes |= corner[..., MUA] <= 0
+        # A cell is ambiguous if any of its four corners is.
         ambiguous_edges = ambiguous_nodes | np.roll(ambiguous_nodes, -1, axis=0)
         ambiguous_cells = ambiguous_edges | np.roll(ambiguous_edges, -1, axis=1)
         terms[ambiguous_cells, :, MUSP] *= -1

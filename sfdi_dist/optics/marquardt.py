@@ -61,6 +61,7 @@ def normal_equations(table: np.ndarray, position: Triple, measured: np.ndarray, 
     m00 = m01 = m02 = m11 = m12 = m22 = 0.0
     for frequency in range(measured.size):
         # Interpolate along each of the cell's four edges in γ, then blend the edges.
+        # `value` is log R there, and `slope0` to `slope2` are its slopes along the three unknowns.
         value = slope0 = slope1 = slope2 = 0.0
         for far_i in range(2):
             for far_j in range(2):

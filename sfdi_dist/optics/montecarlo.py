@@ -48,9 +48,10 @@ def phase_function(gamma: float) -> tuple[float, float, float]:
         return _HENYEY_GREENSTEIN, g, max(0.0, 1 - G1 / g)
 
     def moment_errors(alpha_and_g: np.ndarray) -> np.ndarray:
+        """How far the g1 and g2 of a Gegenbauer kernel are from those that are wanted."""
         draws = np.linspace(0, 1, 400_001)
         cosines = _gegenbauer_cosine.py_func(draws, *alpha_and_g)
-        legendre = [cosines, 1.5 * cosines**2 - 0.5]
+        legendre = [cosines, 1.5 * cosines**2 - 0.5]  # P₁ and P₂, whose means are g1 and g2
         return integrate.simpson(legendre, x=draws) - [G1, g2]
 
     alpha, g = optimize.least_squares(moment_errors, x0=[0.6, 0.85], bounds=([0.4, 0.1], [20, 0.95])).x
@@ -69,7 +70,7 @@ def _gegenbauer_cosine(draw: float, alpha: float, g: float) -> float:
 def _scattering_cosine(draw: float, alpha: float, g: float, share: float) -> float:
     """The cosine of a scattering angle, for a uniform `draw` and the three numbers of `phase_function`."""
     if draw < share:
-        return np.cbrt(2 * draw / share - 1)
+        return np.cbrt(2 * draw / share - 1)  # the inverse of the cumulative distribution of cos²θ
     if alpha == _HENYEY_GREENSTEIN:  # as a constant, it compiles to no powers
         return _gegenbauer_cosine((draw - share) / (1 - share), _HENYEY_GREENSTEIN, g)
     return _gegenbauer_cosine(draw, alpha, g)
@@ -89,6 +90,7 @@ def _fresnel(cosine: float, n: float) -> float:
 
 @inline
 def _bin(length: float) -> int:
+    """The bin in which a path length or an exit radius is tallied."""
     position = np.log(max(length, _SHORTEST) / _SHORTEST) * _BINS_PER_LOG
     return min(_BINS - 1, int(position))
 
@@ -129,7 +131,7 @@ def _trace(
         uz = 1.0
         weights[:] = entering
         roulette_path = _FIRST_ROULETTE_PATH
-        survivor_boost = 1.0
+        survivor_boost = 1.0  # makes up for the photons that the roulette on long paths has ended
         while path < _LONGEST:
             step = rng.standard_exponential() * _FREE_PATH
             if z + step * uz < 0:
@@ -144,7 +146,7 @@ def _trace(
                 z = -z
                 uz = -uz
                 heaviest = weights.max()
-                if heaviest < _FAINT_WEIGHT:
+                if heaviest < _FAINT_WEIGHT:  # Russian roulette
                     if rng.random() * _RESTORED_WEIGHT > heaviest:
                         break
                     weights *= _RESTORED_WEIGHT / heaviest

@@ -47,7 +47,7 @@ _VALUE = 0  # log R at the centre
 _INVERSE = 1  # three parts: the weighted pseudo-inverse, which turns a change of log R into a step of each unknown
 _WEIGHT = 4  # 1/σ² of log R
 _SLOPE = 5  # three parts: the slope of log R along each unknown
-_CENTRE = 8
+_CENTRE = 8  # after those eight parts, three numbers: the unknowns at the centre
 
 
 class _Walk(NamedTuple):
@@ -58,7 +58,7 @@ class _Walk(NamedTuple):
 
 
 def tabulated_floor(floors: np.ndarray) -> float:
-    """The one floor by which this solver weighs all frequencies: the lowest with a table that covers the noisiest."""
+    """The noise floor whose table serves these `floors` (frequency,): the lowest that covers the noisiest of them."""
     for floor in _TABULATED_FLOORS:
         if floors.max() <= _MOST_ABOVE_TABULATED * floor:
             return floor
@@ -66,7 +66,7 @@ def tabulated_floor(floors: np.ndarray) -> float:
 
 
 def _step_table(problem: Problem, grid: Grid, floor: float) -> np.ndarray:
-    """(cell, number), with each row laid out as described above, for noise with this floor."""
+    """The float32 table of steps for noise with this floor. Each cell has a row, laid out as described above."""
     corners = cell_corners(grid.log_rd)
     centres = node_unknowns(grid)[:-1, :-1, :-1] + grid.spacing / 2
     table = np.empty((*centres.shape[:3], _CENTRE * len(problem.fx) + 3), f32)
@@ -76,9 +76,10 @@ def _step_table(problem: Problem, grid: Grid, floor: float) -> np.ndarray:
         values = (2 * problem.log_reflectance(centres[slab]) + mean_of_corners) / 3
         weights = noise_weight(np.exp(values), floor)
         slopes = cell_slopes(corners[slab], grid.spacing).mT  # (..., unknown, frequency)
-        slopes[..., problem.unknowns :, :] = 0
+        slopes[..., problem.unknowns :, :] = 0  # a fixed γ takes no step
         weighted_slopes = slopes * weights[..., None, :]
-        inverse = np.linalg.solve(weighted_slopes @ slopes.mT + _RIDGE * np.eye(3), weighted_slopes)
+        normal_matrix = weighted_slopes @ slopes.mT + _RIDGE * np.eye(3)
+        inverse = np.linalg.solve(normal_matrix, weighted_slopes)  # (JᵀWJ)⁻¹ JᵀW, for the slopes J and weights W
         parts = [values, inverse, weights, slopes, centres[slab]]
         table[slab] = np.concatenate([part.reshape(*values.shape[:3], -1) for part in parts], axis=-1)
     return table.reshape(-1, table.shape[-1])
@@ -116,7 +117,7 @@ def _take_steps(table: np.ndarray, frequencies: int, grid: Grid, block: Block, f
     cells_per_unit = (f32(1) / grid.spacing[0], f32(1) / grid.spacing[1], f32(1) / grid.spacing[2])
     counts = (grid.log_rd.shape[0] - 1, grid.log_rd.shape[1] - 1, grid.log_rd.shape[2] - 1)
     reach = (f32(_SETTLED) * grid.spacing[0], f32(_SETTLED) * grid.spacing[1], f32(_SETTLED) * grid.spacing[2])
-    centre = _CENTRE * frequencies
+    centre = _CENTRE * frequencies  # where a cell's centre starts in its row of the table
 
     # Each pixel is written to the list, which grows only if it belongs there. A branch would often be mispredicted.
     moving_count = np.uint32(0)
@@ -159,7 +160,7 @@ def _fit_the_rest(tables: FitTables, block: Block, flags: np.ndarray, unsettled:
     """Fit a block's `unsettled` pixels in full, and try the far side of the fold for all that fit badly."""
     near_side = tables.guesses.near_side
     far_side = tables.guesses.far_side
-    darkest = tables.limits[LOG_RATIO, 1] - f32(_DARK_MARGIN)
+    darkest = tables.limits[LOG_RATIO, 1] - f32(_DARK_MARGIN)  # the highest log μa/μs′ that is worth a full fit
     for unsettled_pixel in unsettled:
         if near_side[block.guess_cells[unsettled_pixel], LOG_RATIO] > darkest:
             block.unknowns[LOG_RATIO, unsettled_pixel] = np.nan
@@ -190,6 +191,7 @@ def _solve_block(
 
 @kernel
 def _solve(start: int, stop: int, fx: Any, table: np.ndarray, tables: FitTables, pixels: Pixels) -> None:
+    """Solve pixels `start` to `stop`, a block at a time."""
     block = new_block(pixels.floors, BLOCK)
     walk = _Walk(last_cells=np.empty(BLOCK, np.uint32), moving=np.empty(BLOCK, np.uint32))
     for first in range(start, stop, BLOCK):

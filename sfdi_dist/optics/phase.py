@@ -16,6 +16,7 @@ _CLEAR_FROM = 0.8  # the coherence of a phase whose noise is about half a radian
 
 def wave_vector(phasors: np.ndarray) -> np.ndarray:
     """The radians by which a flat reference's phasors (y, x) turn for each pixel along y and along x, as (2,)."""
+    # Each sums conj(pixel) · next pixel over the frame, so its angle is the mean turn between neighbours.
     along_y = np.vdot(phasors[:-1], phasors[1:])
     along_x = np.vdot(phasors[:, :-1], phasors[:, 1:])
     return np.angle([along_y, along_x]).astype(float)
@@ -42,6 +43,7 @@ def _is_clear(phasors: np.ndarray) -> np.ndarray:
     for axis in (0, 1):
         steps = np.roll(unit, -1, axis) * unit.conj()
         np.moveaxis(steps, axis, 0)[-1] = 0  # the last pixel has no next one
+        # Steps that point the same way have a mean nearly as long as they are.
         agreement = np.abs(ndimage.uniform_filter(steps, _CLEAR_WINDOW))
         clear &= agreement > _CLEAR_FROM * ndimage.uniform_filter(np.abs(steps), _CLEAR_WINDOW)
     return clear
@@ -52,6 +54,7 @@ def starting_from(phase: np.ndarray, least: float, percentile: float) -> np.ndar
     areas, _ = ndimage.label(np.isfinite(phase))
     placed = phase.copy()
     for pixels in ndimage.value_indices(areas, ignore_value=0).values():
-        turns = np.floor((np.percentile(phase[pixels], percentile) - least) / (2 * np.pi))
+        above_least = np.percentile(phase[pixels], percentile) - least
+        turns = np.floor(above_least / (2 * np.pi))
         placed[pixels] -= 2 * np.pi * turns
     return placed

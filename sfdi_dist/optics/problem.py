@@ -67,7 +67,10 @@ class Problem:
         return (stated + np.array([-_EDGE_TOLERANCE, _EDGE_TOLERANCE])).astype(f32)
 
     def search_box(self) -> np.ndarray:
-        """(3, 2): the lowest and highest that solvers try. It reaches past the range, so that "outside" shows."""
+        """(3, 2): the lowest and highest of each unknown that solvers try.
+
+        It reaches past the light model's range, so that a medium outside it can be told from one on its edge.
+        """
         if self.gamma is None:
             lowest, highest = light_model(self.model).gamma_range
             gammas = [lowest - _SEARCHED_PAST_GAMMA, highest + _SEARCHED_PAST_GAMMA]
@@ -100,7 +103,7 @@ class Problem:
         cells = np.round(np.ptp(self.search_box(), axis=1) / _GRID_SPACING)
         values = cells.prod() * min(len(self.fx), _COARSEST_AT_FREQUENCIES)
         if values > _MOST_GRID_VALUES:
-            cells[[LOG_RATIO, LOG_MUSP]] *= np.sqrt(_MOST_GRID_VALUES / values)
+            cells[[LOG_RATIO, LOG_MUSP]] *= np.sqrt(_MOST_GRID_VALUES / values)  # two axes share the reduction
         return cells.astype(int)
 
 

@@ -2,6 +2,8 @@
 
 At a height h the stripes are shifted by a·h / (1 − b·h) radians, by similar triangles.
 Here a varies smoothly over the frame, and b is about one over the projector's distance.
+
+The projector's lean is the tangent of the angle between its rays and the camera's axis.
 """
 
 from dataclasses import dataclass
@@ -72,7 +74,7 @@ class Ruler:
     @property
     def shows_height(self) -> bool:
         """Whether the stripes shift enough, all over the frame, to measure height by."""
-        least_rate = (np.sign(self.lean) * self.radians_per_mm).min()
+        least_rate = (np.sign(self.lean) * self.radians_per_mm).min()  # negative if the shift reverses anywhere
         return bool(least_rate >= _LEAST_LEAN * np.linalg.norm(self.wave))
 
     @property
@@ -87,11 +89,12 @@ class Ruler:
         heights, or as near them as can be. If they span most of a period, it is put near the lowest of them.
         """
         rate = np.abs(self.radians_per_mm)
-        rising = shift_phasors if self.lean > 0 else shift_phasors.conj()
+        rising = shift_phasors if self.lean > 0 else shift_phasors.conj()  # their angle grows with height
         lowest, highest = self.heights_mm
         room_below = max((self.period_mm - (highest - lowest)) / 2, self.period_mm / 4)
-        shift = starting_from(unwrapped_shift(rising), rate.mean() * (lowest - room_below), _LOW_PERCENTILE)
-        return shift / (rate + np.float32(self.curvature_per_mm) * shift)
+        least_shift = rate.mean() * (lowest - room_below)
+        shift = starting_from(unwrapped_shift(rising), least_shift, _LOW_PERCENTILE)
+        return shift / (rate + np.float32(self.curvature_per_mm) * shift)  # the module's formula, solved for h
 
 
 def fit_ruler(reference: np.ndarray, shifts: dict[float, np.ndarray], pixel_size_mm: float) -> Ruler:
@@ -107,7 +110,7 @@ def fit_ruler(reference: np.ndarray, shifts: dict[float, np.ndarray], pixel_size
         The side of a pixel.
     """
     wave = wave_vector(reference) / pixel_size_mm
-    wavenumber = float(np.linalg.norm(wave))
+    wavenumber = float(np.linalg.norm(wave))  # radians per mm
     spacing = fitting_spacing(reference.shape)
     terms = quadratic_terms(reference.shape, spacing)
     heights = np.array(sorted(shifts, key=abs))
@@ -117,11 +120,14 @@ def fit_ruler(reference: np.ndarray, shifts: dict[float, np.ndarray], pixel_size
             raise SfdiError(f"the phantom at {height:g} mm shows no clear stripes. Scan it again.")
 
     # A level surface's shift grows across the stripes by as much as they have become finer.
-    surfaces = np.array([fit_known(terms, phase) for phase in phases])
+    surfaces = np.array([fit_known(terms, phase) for phase in phases])  # (height, term)
     half_frame_mm = (np.array(reference.shape) - 1) / 2 * pixel_size_mm
-    magnifications = 1 + (surfaces[:, 1:3] / half_frame_mm) @ wave / wavenumber**2
+    shift_gradients = surfaces[:, 1:3] / half_frame_mm  # (height, 2): the y and x terms, in radians per mm
+    magnifications = 1 + shift_gradients @ wave / wavenumber**2
+    # By similar triangles, 1 − 1/magnification = divergence · height. Fit that line by least squares.
     divergence = float((1 - 1 / magnifications) @ heights / (heights @ heights))
 
+    # Each shift is known only up to whole turns. Find the lean that suits all heights, and add the turns it implies.
     central_shifts = surfaces[:, 0]
     shifts_per_lean = wavenumber * heights * magnifications
     lean, *rivals = _leans_that_fit(central_shifts, shifts_per_lean)
@@ -129,7 +135,7 @@ def fit_ruler(reference: np.ndarray, shifts: dict[float, np.ndarray], pixel_size
     phases = phases + 2 * np.pi * turns[:, None, None]
 
     # The shift is a·h + b·h·shift, which is linear in b and in the weights of a.
-    height = heights[:, None, None]
+    height = heights[:, None, None]  # broadcasts against `phases`, which are (height, y, x)
     curvature = divergence
     if len(heights) > 1 and abs(lean) >= _LEAST_LEAN:
         with_curvature = np.concatenate([height[..., None] * terms, (height * phases)[..., None]], axis=-1)
@@ -146,12 +152,17 @@ def fit_ruler(reference: np.ndarray, shifts: dict[float, np.ndarray], pixel_size
 
 
 def _leans_that_fit(shifts: np.ndarray, shifts_per_lean: np.ndarray) -> list[float]:
-    """Each lean of the projector that explains these shifts (height,) up to whole turns, the least first."""
+    """Each lean of the projector that explains these `shifts` up to whole turns, the least first.
+
+    `shifts_per_lean` are those that a lean of 1 would give. Both are (height,), in radians.
+    """
+    # Each number of whole turns at the furthest height gives a lean, which the other heights then test.
     furthest = np.abs(shifts_per_lean).argmax()
     most_turns = int(_MOST_LEAN * abs(shifts_per_lean[furthest]) / (2 * np.pi)) + 2
     whole_turns = 2 * np.pi * np.arange(-most_turns, most_turns + 1)
     leans = (shifts[furthest] % (2 * np.pi) + whole_turns) / shifts_per_lean[furthest]
-    misfits = np.angle(np.exp(1j * (shifts - leans[:, None] * shifts_per_lean)))
+    errors = shifts - leans[:, None] * shifts_per_lean  # (lean, height)
+    misfits = np.angle(np.exp(1j * errors))  # wrapped to ±π
     fitting = (np.abs(misfits).max(axis=1) < _TOLERATED_MISFIT) & (np.abs(leans) <= _MOST_LEAN)
     if not fitting.any():
         raise SfdiError("the stripes do not shift in proportion to the heights in `raised`. Check each `height_mm`.")
@@ -161,7 +172,9 @@ def _leans_that_fit(shifts: np.ndarray, shifts_per_lean: np.ndarray) -> list[flo
 def projector_of(rulers: list[Ruler]) -> Projector:
     """The projector that one or two sets of stripes imply. Along the stripes it is taken to be over the centre."""
     directions = [ruler.across for ruler in rulers]
-    lean_y, lean_x = np.linalg.lstsq(directions, [ruler.lean for ruler in rulers], rcond=_PARALLEL_WITHIN)[0]
+    # Each ruler gives the lean's component across its own stripes.
+    components = [ruler.lean for ruler in rulers]
+    lean_y, lean_x = np.linalg.lstsq(directions, components, rcond=_PARALLEL_WITHIN)[0]
     divergence = np.mean([ruler.divergence_per_mm for ruler in rulers])
     return Projector((float(lean_y), float(lean_x)), float(divergence))
 
@@ -211,7 +224,7 @@ def _smoothing_pixels(height_mm: np.ndarray, pixel_size_mm: float) -> float:
     known = second_differences[np.isfinite(second_differences)]
     if known.size == 0:
         return 1
-    noise_pixels = np.median(known) / MEDIAN_SECOND_DIFFERENCE / pixel_size_mm
+    noise_pixels = np.median(known) / MEDIAN_SECOND_DIFFERENCE / pixel_size_mm  # the height's σ, in pixels' widths
     # The slope of white noise that has been smoothed over σ is weaker than the noise by √(8π)·σ².
     sigma = np.sqrt(noise_pixels / (np.sqrt(8 * np.pi) * _SLOPE_NOISE))
     return float(max(1, min(sigma, _MOST_SMOOTHING_MM / pixel_size_mm)))

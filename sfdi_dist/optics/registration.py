@@ -31,22 +31,26 @@ def displaced_channels(frames: np.ndarray, axis: int) -> np.ndarray:
     bool (frequency,), true where the level matches the first frequency's plainly better a little to one side.
     """
     details = _fine_detail(sample_lines(frames, axis))
+    # The first frequency's detail, shifted each way: across the lines, and then along them.
     aside = [_fine_detail(sample_lines(frames[0], axis, step)) for step in (-_TRIED_SHIFT, _TRIED_SHIFT)]
     along = [np.roll(details[0], step) for step in (-_TRIED_SHIFT, _TRIED_SHIFT)]
-    correlations = details @ np.stack([details[0], *aside, *along], axis=1)
+    candidates = np.stack([details[0], *aside, *along], axis=1)  # (step, 5), with the unshifted one first
+    correlations = details @ candidates  # (frequency, 5)
     by_chance = _CHANCE_DEVIATIONS / np.sqrt(max(1, details.shape[-1]))
     return correlations[:, 1:].max(axis=1) > correlations[:, 0] + by_chance
 
 
 def _fine_detail(lines: np.ndarray) -> np.ndarray:
     """The steps in the mean level of `lines` (..., phase, line, pixel), as one vector (..., step) of length 1."""
-    steps = np.diff(lines.sum(axis=-3, dtype=np.float32)).reshape(*lines.shape[:-3], -1)
+    levels = lines.sum(axis=-3, dtype=np.float32)
+    steps = np.diff(levels).reshape(*lines.shape[:-3], -1)
     steps[~np.isfinite(steps)] = 0
-    return steps / (np.sqrt(np.vecdot(steps, steps))[..., None] + TINY)
+    lengths = np.sqrt(np.vecdot(steps, steps))
+    return steps / (lengths[..., None] + TINY)
 
 
 def whitened_spectrum(frame: np.ndarray, wave: np.ndarray) -> np.ndarray:
-    """The spectrum of the texture in a frame (y, x), with every term of size 1 but those near its stripes' own.
+    """The spectrum of a frame (y, x), with each term scaled to size 1, and then those near the stripes' own removed.
 
     `wave` (2,) is the radians that the stripes advance for a pixel down and a pixel right.
     """
@@ -88,7 +92,7 @@ def shift_between(anchor: np.ndarray, moved: np.ndarray, shape: tuple[int, ...])
     correlation = irfft2(moved * anchor.conj() * _bell(shape, _DETAIL), shape)
 
     offsets = np.arange(-FARTHEST_SHIFT - 1, FARTHEST_SHIFT + 2)
-    nearby = correlation[np.ix_(offsets % shape[0], offsets % shape[1])]
+    nearby = correlation[np.ix_(offsets % shape[0], offsets % shape[1])]  # negative shifts wrap round to the far end
     row, column = np.unravel_index(nearby.argmax(), nearby.shape)
     within_reach = max(abs(offsets[row]), abs(offsets[column])) <= FARTHEST_SHIFT
     if not within_reach or nearby[row, column] <= _CLEAR_PEAK_FROM * correlation.std():
@@ -99,7 +103,7 @@ def shift_between(anchor: np.ndarray, moved: np.ndarray, shape: tuple[int, ...])
 
 
 def _peak_offset(values: np.ndarray) -> float:
-    """The centre of the Gaussian through three values, from the middle one, which is the largest."""
+    """How far a peak is from the middle of three values, in pixels. A Gaussian through them is a parabola in logs."""
     before, peak, after = np.log(np.maximum(values, TINY))
     return float(0.5 * (after - before) / (2 * peak - before - after + TINY))
 
@@ -120,12 +124,13 @@ def lost_by_moving(unknown: np.ndarray, shift: np.ndarray) -> np.ndarray:
 
 
 def _design(angles: np.ndarray) -> np.ndarray:
-    """What a frame at each phase angle holds of the level, and of the phasor's real and imaginary parts."""
+    """The matrix (phase, 3) that turns (level, the phasor's real part, its imaginary part) into each frame's count."""
     return np.stack([np.ones_like(angles), np.cos(angles), -np.sin(angles)], axis=1)
 
 
 def are_distinct(angles: np.ndarray) -> bool:
     """Whether frames at these phase angles (phase,), in radians, give the stripes without much more noise."""
+    # Least squares multiplies noise by one over the smallest singular value, which is √(N/2) for N even steps.
     weakest = np.linalg.svd(_design(angles), compute_uv=False)[-1]
     when_even = np.sqrt(len(angles) / 2)
     return bool(weakest * _NOISIEST_STEPS > when_even)

@@ -3,6 +3,8 @@
 A good scan's phasors wind evenly across the stripes. Whatever the tissue looks like, the powers of its unit phasors
 then average to zero. Each fault spoils one power: an offset in one frame the first, motion or uneven phase steps the
 second, and a nonlinear projector the N-th, for N phases.
+
+A unit phasor is one scaled to length 1. Jitter, a fourth fault, is texture that moved in one frame.
 """
 
 from dataclasses import dataclass
@@ -98,16 +100,20 @@ class Ripples:
         """What spoils a channel. A large fault raises the later scores too, so it is the first that stands out."""
         severity = np.maximum(self.scores[channel], self.sizes[channel] / _TOLERATED_RIPPLE)
         limit = max(1, _STANDS_OUT_FROM * severity[: Ripple.JITTER].max())
-        return Ripple(int(np.argmax(severity > limit)))
+        return Ripple(int(np.argmax(severity > limit)))  # the first that is over the limit
 
 
 def _measure_channel(
     lines: np.ndarray, weights: np.ndarray, slopes: np.ndarray, carrier: Carrier
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """One channel's scores, sizes and motion, as in `Ripples`, from its `lines` (phase, line, pixel)."""
+    """One channel's scores, sizes and motion, as in `Ripples`, from its `lines` (phase, line, pixel).
+
+    `weights` (line, pixel) are from `_pixel_weights`, and `slopes` (2, line, pixel) from `_level_slopes`.
+    """
     phases = len(lines)
     units, per_amplitude = _normalised(phasors_of(lines))
-    bends = Bends.of(units, weights, carrier, lag=carrier.pixels_in(1 / (2 * phases)))
+    half_a_ripple = carrier.pixels_in(1 / (2 * phases))  # a nonlinear projector's ripple comes N times in a period
+    bends = Bends.of(units, weights, carrier, lag=half_a_ripple)
     powers = [units]
     for _ in range(phases - 1):  # far quicker than complex `**`
         powers.append(powers[-1] * units)
@@ -141,10 +147,11 @@ def _level_slopes(frames: np.ndarray, axis: int) -> np.ndarray:
     level = sample_lines(frames, axis).sum(axis=1, dtype=np.float32)
     slopes = np.zeros((len(frames), 2, *level.shape[1:]), np.float32)
     for step in _SLOPE_STEPS:
+        # Central differences: between the lines on either side, and then along each line.
         slopes[:, 0] += sample_lines(frames, axis, step).sum(axis=1, dtype=np.float32)
         slopes[:, 0] -= sample_lines(frames, axis, -step).sum(axis=1, dtype=np.float32)
         slopes[:, 1, :, step:-step] += level[..., 2 * step :] - level[..., : -2 * step]
-    slopes /= 2 * sum(_SLOPE_STEPS) * frames.shape[1]
+    slopes /= 2 * sum(_SLOPE_STEPS) * frames.shape[1]  # the pixels that the differences span, times the phases summed
     slopes[~np.isfinite(slopes)] = 0
     return slopes
 
@@ -165,24 +172,31 @@ def _power_score(raised: np.ndarray, power: int, weights: np.ndarray, cycles: fl
     found = abs(sum_over_lines(raised, weights).sum())
     allowed = power * _TOLERATED_TURN
     if found > allowed:  # under it, the rest cannot matter
+        # A good scan also leaves a little through uneven weights, and through noise.
         allowed += _LEAK_MARGIN * _leak(weights, power * cycles) + _CHANCE_DEVIATIONS * np.linalg.norm(weights)
     return float(found / allowed)
 
 
 def _leak(weights: np.ndarray, cycles: float) -> float:
     """The mean that perfect stripes of about `cycles` per pixel would leave under uneven weights (line, pixel)."""
-    angles = 2 * np.pi * cycles * np.outer(_NEARBY_PITCHES, np.arange(weights.shape[-1]))
-    return float(np.abs(np.exp(1j * angles) @ weights.sum(axis=0)).max())
+    angles = 2 * np.pi * cycles * np.outer(_NEARBY_PITCHES, np.arange(weights.shape[-1]))  # (pitch, pixel)
+    weighted_means = np.exp(1j * angles) @ weights.sum(axis=0)
+    return float(np.abs(weighted_means).max())
 
 
 @kernel
 def _shaking_by_place(units: np.ndarray, weights: np.ndarray, lag: int) -> np.ndarray:
-    """How hard the turn over `lag` pixels shakes, times a phasor that winds twice in each period, as (pixel,).
+    """At each place along the lines, how much the stripes' angle shakes, as complex (pixel,).
+
+    The turn is the change of angle between a pair of pixels `lag` apart, and its shaking is how far it is from the
+    usual turn. The shaking² is multiplied by a phasor that winds twice in each period, so the results add up only if
+    the shaking comes at that rate.
 
     Summing over the lines of `units` (line, pixel) counts an edge along the stripes once.
     """
     lines = len(units)
     pairs = units.shape[1] - lag
+    # First pass: the weighted mean turn. A pair weighs as much as its lighter pixel.
     usual_turn = np.complex64(0)
     for line in range(lines):
         behind = units[line]
@@ -191,6 +205,7 @@ def _shaking_by_place(units: np.ndarray, weights: np.ndarray, lag: int) -> np.nd
             usual_turn += min(weights[line, pair], weights[line, pair + lag]) * ahead[pair] * behind[pair].conjugate()
     turn_back = np.complex64(usual_turn.conjugate() / (abs(usual_turn) + TINY))
 
+    # Second pass: the sine of each turn's departure from that, and its weighted mean size.
     shaking = np.empty((lines, pairs), f32)
     usual_shaking = f32(0)
     for line in range(lines):
@@ -201,6 +216,7 @@ def _shaking_by_place(units: np.ndarray, weights: np.ndarray, lag: int) -> np.nd
             usual_shaking += min(weights[line, pair], weights[line, pair + lag]) * shaking[line, pair]
     cap = f32(2) * usual_shaking  # or the few pixels at edges and glare would be all that counts
 
+    # Third pass: the product of a pair's phasors has twice the stripes' angle, so it winds twice in each period.
     by_place = np.zeros(pairs, np.complex64)
     for line in range(lines):
         behind = units[line]

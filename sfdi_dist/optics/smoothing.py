@@ -13,7 +13,7 @@ _REACH = 3  # standard deviations, past which a Gaussian is cut off
 def _convolve(image: np.ndarray, down: np.ndarray, across: np.ndarray, out: np.ndarray) -> None:
     """Add to `out` the image convolved with the taps `down` its columns and `across` its rows."""
     height, width = image.shape
-    padded = np.zeros(width + across.size - 1, f32)
+    padded = np.zeros(width + across.size - 1, f32)  # one row, blurred down the columns, with zeros on either side
     line = padded[across.size // 2 :]
     for row in range(height):
         line[:] = 0
@@ -27,11 +27,13 @@ def _convolve(image: np.ndarray, down: np.ndarray, across: np.ndarray, out: np.n
 
 @kernel
 def _add_scaled(values: np.ndarray, factor: np.float32, total: np.ndarray, count: int) -> None:
+    """Add `factor` times the first `count` of `values` to `total`, in place."""
     for index in range(count):
         total[index] += factor * values[index]
 
 
 def _gaussian_taps(sigma: float) -> np.ndarray:
+    """The weights of a Gaussian filter with this standard deviation in pixels. They sum to 1."""
     reach = math.ceil(_REACH * sigma)
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
     return (taps / taps.sum()).astype(f32)
@@ -46,6 +48,7 @@ def blurred(image: np.ndarray, sigmas: tuple[float, float]) -> np.ndarray:
 
 @kernel
 def _sum_cells(image: np.ndarray, valid: np.ndarray, side: int, out: np.ndarray) -> None:
+    """Add the `valid` pixels of `image` to their cells in `out`: first down the columns, and then across."""
     height, width = image.shape
     columns = np.zeros(out.shape[1] * side, f32)
     for cell_row in range(out.shape[0]):
@@ -68,6 +71,7 @@ def cell_sums(image: np.ndarray, valid: np.ndarray, side: int) -> np.ndarray:
 
 @kernel
 def _interpolate(cells: np.ndarray, side: int, out: np.ndarray) -> None:
+    """Fill `out` (y, x) from `cells` of `side` pixels, linearly: first along x, and then along y."""
     height, width = out.shape
     wide = np.empty((cells.shape[0], width), f32)
     for column in range(width):
@@ -83,7 +87,7 @@ def _interpolate(cells: np.ndarray, side: int, out: np.ndarray) -> None:
 @kernel
 def _neighbours(pixel: int, side: int, cell_count: int) -> tuple[int, int, np.float32]:
     """The cells whose centres lie on either side of a pixel, and how far it is from the first towards the second."""
-    position = max((pixel + 0.5) / side - 0.5, 0.0)
+    position = max((pixel + 0.5) / side - 0.5, 0.0)  # in cells, from the first one's centre
     first = int(position)
     return first, min(first + 1, cell_count - 1), f32(position - first)
 

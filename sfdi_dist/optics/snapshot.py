@@ -53,12 +53,12 @@ class Carrier:
 
     @property
     def period(self) -> float:
-        """In pixels along that axis."""
+        """The distance between stripes, in pixels along `axis`."""
         return 1 / self.cycles[self.axis]
 
     @property
     def cell_side(self) -> int:
-        """In pixels."""
+        """The side, in pixels, of the square cells into which a frame is binned for the fit."""
         return max(1, round(self.period / _CELLS_PER_PERIOD))
 
     @property
@@ -68,7 +68,7 @@ class Carrier:
 
     @property
     def pixels_in_level(self) -> float:
-        """The same for the level."""
+        """How many pixels' noise the level averages."""
         return max(1, 4 * np.pi * float(np.prod(self.sigmas(_DETAIL_WINDOW))) / _LEVEL_NOISE_LEFT)
 
     def sigmas(self, window: tuple[float, float], unit: int = 1) -> tuple[float, float]:
@@ -86,6 +86,7 @@ class Contrast:
     of_sine: np.ndarray
 
     def _in_pixels(self, cells: np.ndarray) -> np.ndarray:
+        """Interpolate a value for each cell to the frame's pixels (y, x)."""
         return enlarged(cells, self.carrier.cell_side, self.carrier.cosine.shape)
 
     def depth(self) -> np.ndarray:
@@ -120,7 +121,7 @@ def find_cycles(frame: np.ndarray) -> tuple[float, float] | None:
     power = spectrum[np.ix_((row + offsets) % height, (column + offsets) % width)] ** 2
     along_y = np.fft.fftfreq(height)[row] + np.average(offsets, weights=power.sum(axis=1)) / height
     along_x = np.fft.fftfreq(width)[column] + np.average(offsets, weights=power.sum(axis=0)) / width
-    sign = np.sign(max(along_x, along_y, key=abs))
+    sign = np.sign(max(along_x, along_y, key=abs))  # of the two mirrored peaks, take the one that `Carrier` expects
     return float(sign * along_y), float(sign * along_x)
 
 
@@ -152,15 +153,15 @@ def fit_contrast(frame: np.ndarray, valid: np.ndarray, carrier: Carrier) -> Cont
         The stripes on the reference.
     """
     side = carrier.cell_side
-    pixels = cell_sums(valid, valid, side)
-    share = 1 / np.maximum(pixels, 1)
+    pixels = cell_sums(valid, valid, side)  # how many are valid in each cell
+    share = 1 / np.maximum(pixels, 1)  # turns a cell's sum into its mean
     counts, cosine, sine = (cell_sums(image, valid, side) * share for image in (frame, carrier.cosine, carrier.sine))
     fit_window = carrier.sigmas(_FIT_WINDOW, side)
 
     first_a, first_b = np.nan_to_num(_least_squares(counts, cosine, sine, pixels, fit_window))
     pattern = 1 + first_a * cosine + first_b * sine
     shading = _ratio_of_means(counts, pattern, pixels, carrier.sigmas(_SHADING_WINDOW, side))
-    evened = counts / np.where(shading > 0, shading, f32(np.inf))
+    evened = counts / np.where(shading > 0, shading, f32(np.inf))  # 0 where there is no light
 
     squared_misfit = _ratio_of_means((evened - pattern) ** 2, 1, pixels, carrier.sigmas(_DETAIL_WINDOW, side))
     weights = pixels / (1 + squared_misfit / f32(_USUAL_MISFIT**2))
@@ -173,16 +174,17 @@ def shows_stripes(frame: np.ndarray, valid: np.ndarray, contrast: Contrast) -> b
     True stripes keep their angle for more than a period along their length, and turn little against the carrier.
     """
     carrier = contrast.carrier
+    # Phasors for each cell, whose angle is the fitted stripes' shift from the carrier's.
     fitted = np.nan_to_num(contrast.of_cosine - 1j * contrast.of_sine)
     brightness = np.maximum(cell_sums(frame, valid, carrier.cell_side), 0)
     angles = fitted * (brightness / (np.abs(fitted) + f32(_NO_CONTRAST)))  # a dark backdrop counts for little
     if carrier.axis == ALONG_Y:
-        angles = angles.T
+        angles = angles.T  # so that the stripes run along the first axis
     cells_per_period = carrier.period / carrier.cell_side
 
     lag = max(1, min(round(cells_per_period), len(angles) // 2))
     along = angles[lag:] * angles[:-lag].conj()
-    steadiness = abs(along.sum()) / (np.abs(along).sum() + TINY)
+    steadiness = abs(along.sum()) / (np.abs(along).sum() + TINY)  # 1 if every pair turns alike, near 0 for noise
     turn_per_cell = np.angle((angles[:, 1:] * angles[:, :-1].conj()).sum())
     change_of_pitch = abs(turn_per_cell) * cells_per_period / (2 * np.pi)
     return bool(steadiness > _STEADY_FROM and change_of_pitch < _SAME_PITCH_WITHIN)
@@ -194,7 +196,10 @@ def strength_of_stripes(frame: np.ndarray, carrier: Carrier) -> float:
     counts = np.nan_to_num(counts)
     taper = np.hanning(counts.shape[-1])
     variation = (counts - counts.mean(axis=-1, keepdims=True)) * taper
-    amplitude = 2 * np.hypot((variation * cosine).sum(axis=-1), (variation * sine).sum(axis=-1)).mean() / taper.sum()
+    # Project each line onto the carrier. The 2 is because cos² averages a half.
+    in_phase = (variation * cosine).sum(axis=-1)
+    in_quadrature = (variation * sine).sum(axis=-1)
+    amplitude = 2 * np.hypot(in_phase, in_quadrature).mean() / taper.sum()
     return float(amplitude / counts.mean()) if counts.mean() > 0 else np.nan
 
 
@@ -204,7 +209,9 @@ def level_of(frame: np.ndarray, valid: np.ndarray, contrast: Contrast) -> np.nda
     usable = valid & np.isfinite(pattern)
     window = contrast.carrier.sigmas(_DETAIL_WINDOW)
     zero = f32(0)
-    level = blurred(np.where(usable, frame, zero), window) / (blurred(np.where(usable, pattern, zero), window) + TINY)
+    local_counts = blurred(np.where(usable, frame, zero), window)
+    local_pattern = blurred(np.where(usable, pattern, zero), window)
+    level = local_counts / (local_pattern + TINY)
     level[~usable] = np.nan
     return level
 
@@ -212,6 +219,7 @@ def level_of(frame: np.ndarray, valid: np.ndarray, contrast: Contrast) -> np.nda
 def _ratio_of_means(
     numerator: np.ndarray, denominator: np.ndarray | int, weights: np.ndarray, sigmas: tuple[float, float]
 ) -> np.ndarray:
+    """The weighted mean of `numerator` over that of `denominator`, in a Gaussian window around each cell."""
     return blurred(weights * numerator, sigmas) / (blurred(weights * denominator, sigmas) + TINY)
 
 

@@ -97,6 +97,7 @@ def scattering_maps(
     amplitude, power = fitted.reshape(2, *musp.shape[1:])
     maps = {"scatter_amplitude": amplitude, "scatter_power": power}
     if musp_sd is not None:
+        # log a and b are linear in the logs of μs′, and the σ of a log is the relative σ of its value.
         deviations_of_log = musp_sd / musp
         to_log_amplitude, to_power = inverse[..., None, None]
         maps["scatter_amplitude_sd"] = amplitude * deviation_of_sum(to_log_amplitude, deviations_of_log)

@@ -40,15 +40,16 @@ def without_stray_light(frames: np.ndarray, carrier: Carrier, *, moved: bool = F
 
     # The stripes all but cancel over a frame, so its total gives a first guess, however strong the stray light is.
     totals = tapered_totals(frames)
+    # How much of each shape each frame holds. Their phasors (shape,) over the phases are what is fitted.
     amounts = np.zeros((phases, len(shapes)), np.float32)
     amounts[:, 0] = totals / (totals.mean() + TINY)
     first_guess = phasors_of(amounts[:, None])[0]
     fitted = _straighten(phasors, triples.of(shapes), first_guess, brightness_weights(levels))
     amounts += frames_of(fitted - first_guess, phases)
 
-    mean_shapes = np.tensordot(shapes, level > 0, axes=2) / (np.nansum(level) + TINY)
+    mean_shapes = np.tensordot(shapes, level > 0, axes=2) / (np.nansum(level) + TINY)  # each total over the level's
     shares = amounts @ mean_shapes
-    usual = np.argsort(shares)[phases // 2]
+    usual = np.argsort(shares)[phases // 2]  # the frame with the median light
     stray = np.tensordot(amounts - amounts[usual], shapes, axes=1)
     return frames - stray, shares - shares[usual]
 
@@ -67,20 +68,27 @@ def tapered_totals(frames: np.ndarray) -> np.ndarray:
 
 
 def _straighten(phasors: np.ndarray, shapes: np.ndarray, amounts: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Refine, by Gauss–Newton steps, the complex `amounts` (shape,) of `shapes` (shape, 3, ...) in `phasors`."""
+    """Find how much of each shape to take out of `phasors` to make their angle straightest, by Gauss–Newton steps.
+
+    All is sampled at triples of pixels: `phasors` is (3, ...), `shapes` is (shape, 3, ...) and `weights` is (...).
+    `amounts` (shape,) is the complex first guess, and the result has the same form.
+    """
     for _ in range(_STEPS):
         mended = phasors - np.tensordot(amounts, shapes, axes=1)
         bends = bend_of(mended)
         power = np.abs(mended) ** 2
         floor = _WEAKEST_PHASOR**2 * np.median(power) + TINY
+        # A small change d turns a phasor z by Im(d / z), and 1 / z is conj(z) / |z|².
         turns = -shapes * (mended.conj() / np.maximum(power, floor))
         # How the angle changes with the real part of each amount, and then with each imaginary part.
         angle_slopes = np.concatenate([turns.imag, turns.real])
-        slopes = second_difference(angle_slopes.swapaxes(0, 1)).reshape(len(angle_slopes), -1).astype(float)
+        bend_slopes = second_difference(angle_slopes.swapaxes(0, 1))
+        slopes = bend_slopes.reshape(len(angle_slopes), -1).astype(float)  # (real unknown, triple)
 
         weighted = slopes * robust_weights(bends, weights).ravel()
         normal = weighted @ slopes.T
         normal += (_DAMPING * normal.diagonal().mean() + TINY) * np.eye(len(normal))
-        real, imaginary = np.split(np.linalg.solve(normal, -weighted @ bends.ravel()), 2)
+        step = np.linalg.solve(normal, -weighted @ bends.ravel())
+        real, imaginary = np.split(step, 2)
         amounts = amounts + (real + 1j * imaginary).astype(np.complex64)
     return amounts

@@ -36,6 +36,7 @@ def _gamma_weights(gammas: np.ndarray) -> np.ndarray:
     Both cubics pass through the value at the join, which has the most photons.
     """
     weights = np.zeros((gammas.size, GAMMAS.size))
+    # For each side: which of the wanted γ are on it, and which of the table's.
     below = (gammas <= GAMMA_JOIN, GAMMAS < GAMMA_JOIN)
     above = (gammas > GAMMA_JOIN, GAMMAS > GAMMA_JOIN)
     powers = np.array([3, 2, 1])  # the constant term is the value at the join
@@ -82,6 +83,7 @@ def _fine_table(n: float) -> np.ndarray:
     below = np.log(np.tensordot(gamma_weights[is_below], np.exp(log_rd), axes=1))
     above = np.tensordot(gamma_weights[~is_below], log_rd, axes=1)
     by_gamma = np.concatenate([below, above])
+    # The product on the left refines the axis of μa/μs′, and that on the right the axis of fx/μs′.
     fine = _refining_weights(ABSORPTIONS.size) @ by_gamma @ _refining_weights(FREQUENCIES.size).T
     return fine.astype(np.float32)
 
@@ -116,6 +118,7 @@ def _interpolate(
         for frequency in range(fx.size):
             warped_frequency = np.arcsinh(fx[frequency] / musp[pixel] / _FREQUENCY_KNEE)
             k, fraction_k = _locate(warped_frequency, _FREQUENCY_SPAN, table.shape[2])
+            # Interpolate along each of the cell's four edges in frequency, then blend the edges.
             log_rd = 0.0
             for far_i in range(2):
                 for far_j in range(2):

@@ -21,6 +21,7 @@ _noise_weight = inline(noise_weight)
 @inline
 def _deviation(of_fit: NormalEquations, of_noise: NormalEquations, shares: Triple) -> Any:
     """The standard deviation of a sum of the unknowns, with `shares` of each, from JᵀWJ and JᵀWΣWJ."""
+    # An undamped step solves JᵀWJ · x = shares. The variance is then xᵀ · JᵀWΣWJ · x.
     x0, x1, x2 = damped_step(NormalEquations(0.0, shares, of_fit.matrix), 0.0)
     m00, m01, m02, m11, m12, m22 = of_noise.matrix
     diagonal = m00 * x0 * x0 + m11 * x1 * x1 + m22 * x2 * x2

@@ -3,6 +3,7 @@
 Tissue changes the stripes' amplitude but hardly their angle, which is nearly straight over a part of a period, even on
 a curved surface. A fault in the frames makes the angle wobble about that line, in step with the stripes. So the
 angle's second difference, here called its bend, measures a fault whatever the tissue looks like.
+It is taken over a triple: three evenly spaced pixels in a line.
 """
 
 import math
@@ -42,8 +43,13 @@ class Triples:
         # Each lies at another place in its square, or the grid could meet the stripes at one angle only.
         centres = [grid_y * spacing + grid_x % spacing, grid_x * spacing + grid_y % spacing]
         lag = min(lag, (shape[axis] - 1) // 2)
-        points = [np.stack([np.minimum(centre, length - 1)] * 3) for centre, length in zip(centres, shape, strict=True)]
-        points[axis] = points[axis].clip(lag, shape[axis] - 1 - lag) + np.array([-lag, 0, lag])[:, None, None]
+        points = []  # the rows, and then the columns, each as (3, grid y, grid x)
+        for centre, length in zip(centres, shape, strict=True):
+            inside = np.minimum(centre, length - 1)
+            points.append(np.stack([inside] * 3))
+        # Along `axis`, keep the centres `lag` from the edges, and move the outer two points to either side.
+        offsets = np.array([-lag, 0, lag])[:, None, None]
+        points[axis] = points[axis].clip(lag, shape[axis] - 1 - lag) + offsets
         return cls(*points)
 
     @classmethod
@@ -69,7 +75,7 @@ def bend_of(phasors: np.ndarray) -> np.ndarray:
 
 
 def second_difference(values: np.ndarray) -> np.ndarray:
-    """Of real values (3, ...) at triples."""
+    """The second difference (...) of real values (3, ...) at triples."""
     return values[BEHIND] - 2 * values[CENTRE] + values[AHEAD]
 
 
@@ -82,7 +88,8 @@ def brightness_weights(levels: np.ndarray) -> np.ndarray:
 def robust_weights(bends: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weights, lowered where the angle jumps, as at an edge or in glare (Cauchy's weight function)."""
     usual = (weights * np.abs(bends)).sum() / (weights.sum() + TINY)
-    return weights / (1 + (bends / (_OUTLIER_FROM * usual + np.float32(1e-6))) ** 2)
+    outlier_size = _OUTLIER_FROM * usual + np.float32(1e-6)  # radians; never zero, even for perfect stripes
+    return weights / (1 + (bends / outlier_size) ** 2)
 
 
 def roughness(frames: np.ndarray, carrier: Carrier) -> float:
@@ -105,6 +112,7 @@ def _bends_on_lines(units: np.ndarray, weights: np.ndarray, lag: int, out: np.nd
             centre = behind + lag
             ahead = centre + lag
             weight = min(its_weights[behind], its_weights[centre], its_weights[ahead])
+            # The angle of this product is behind − 2 · centre + ahead, which is the bend.
             turn = on_line[behind] * on_line[ahead] * (on_line[centre] * on_line[centre]).conjugate()
             bends[centre] = weight * turn.imag
             bend_weights[centre] = weight
@@ -147,6 +155,7 @@ class Bends:
         the stripes are too coarse or too fine to tell.
         """
         pixels = raised.shape[-1]
+        # A second difference multiplies a sinusoid of ω radians per pixel by 2 − 2 cos(ω · lag).
         response = 2 - 2 * math.cos(2 * math.pi * per_period * self.carrier.cycles * self.lag)
         if self.carrier.cycles * pixels < _FEWEST_PERIODS or response < _WEAKEST_RESPONSE:
             return 0.0
@@ -156,13 +165,17 @@ class Bends:
 
         # A weighted regression on the ripple, and on a constant for a curved surface.
         terms = np.stack([raised.real, raised.imag, np.ones_like(self.weights)]).astype(float)
-        inverse = np.linalg.pinv(np.tensordot(terms * self.weights, terms, axes=((1, 2), (1, 2))))
+        normal_matrix = np.tensordot(terms * self.weights, terms, axes=((1, 2), (1, 2)))  # (3, 3)
+        inverse = np.linalg.pinv(normal_matrix)
         fit = inverse @ np.tensordot(terms, self.weighted, axes=2)
         residuals = self.weighted - self.weights * np.tensordot(fit, terms, axes=1)
 
         # Neighbouring residuals are alike, as at an edge along the stripes, so each part of the lines counts once.
-        parts = np.add.reduceat((terms * residuals).sum(axis=1), np.arange(0, pixels, self.lag), axis=1)
-        by_chance = _CHANCE_DEVIATIONS * np.linalg.norm((inverse @ parts)[:2])
+        part_starts = np.arange(0, pixels, self.lag)
+        parts = np.add.reduceat((terms * residuals).sum(axis=1), part_starts, axis=1)  # (term, part)
+        errors_by_part = inverse @ parts
+        # The first two terms are the ripple's cosine and sine.
+        by_chance = _CHANCE_DEVIATIONS * np.linalg.norm(errors_by_part[:2])
         return float(max(0, np.linalg.norm(fit[:2]) - by_chance) / response)
 
     def certain_motion(self, units: np.ndarray, slopes: np.ndarray, per_amplitude: np.ndarray) -> float:
@@ -178,6 +191,7 @@ class Bends:
             self.weighted.ravel(), units.ravel(), slopes.ravel(), per_amplitude.ravel()
         )
         beyond_chance = max(0, abs(total) - _CHANCE_DEVIATIONS * math.sqrt(squares))
+        # The regression of bend on slope. `total` is a weighted mean, so the number of pixels makes it a sum again.
         return beyond_chance * units.size / (squared_slopes + float(TINY))
 
 
@@ -185,7 +199,10 @@ class Bends:
 def _sums_for_motion(
     bends: np.ndarray, units: np.ndarray, slopes: np.ndarray, per_amplitude: np.ndarray
 ) -> tuple[complex, float, float]:
-    """The sum of bend × relative slope × unit phasor, the sum of its squares, and that of the relative slopes'."""
+    """Three sums over flat arrays (pixel,), in which a relative slope is a slope over the stripes' amplitude.
+
+    They are Σ bend · relative slope · unit phasor, Σ (bend · relative slope)², and Σ relative slope².
+    """
     real = f32(0)
     imaginary = f32(0)
     squares = f32(0)

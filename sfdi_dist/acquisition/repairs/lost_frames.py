@@ -21,7 +21,7 @@ def leave_out_lost_frames(scan: Mended, looks_sound: np.ndarray) -> None:
     two equal frames is in its right place.
     """
     lines = sample_lines(scan.frames, ALONG_X)
-    blank = lines.max(axis=(-2, -1)) == lines.min(axis=(-2, -1))
+    blank = lines.max(axis=(-2, -1)) == lines.min(axis=(-2, -1))  # (wavelength, frequency, phase)
     for wavelength, frequency, phase in np.argwhere(blank).tolist():
         channel = (wavelength, frequency)
         if blank[wavelength].all():  # it is flagged for having no signal
@@ -38,7 +38,8 @@ def leave_out_lost_frames(scan: Mended, looks_sound: np.ndarray) -> None:
             channel = frame[:2]
             in_right_place = looks_sound[channel] and not looks_sound[twin[:2]]
             if not in_right_place and not scan.left_out[channel]:
-                twin_name = f"phase {twin[2] + 1} at {channel_name(scan.setup, *twin[:2])}"
+                twin_wavelength, twin_frequency, twin_phase = twin
+                twin_name = f"phase {twin_phase + 1} at {channel_name(scan.setup, twin_wavelength, twin_frequency)}"
                 scan.leave_out([channel], f"phase {frame[2] + 1} is a repeated frame, the same as {twin_name}")
 
 
@@ -55,7 +56,11 @@ def _equal_frames(frames: np.ndarray, lines: np.ndarray, blank: np.ndarray) -> I
 
 
 def _is_repeat(scan: Mended, first: Frame, second: Frame) -> bool:
-    """At fx = 0 two phases may rightly be equal. So may two channels, in frames without noise."""
-    if first[:2] == second[:2]:
+    """Whether two equal frames are a fault.
+
+    At fx = 0 two phases may rightly be equal. So may two channels, in frames without noise.
+    """
+    same_channel = first[:2] == second[:2]
+    if same_channel:
         return scan.setup.frequencies_per_mm[first[1]] > 0
     return is_noisy(scan.frames[second][:_NOISE_SIDE, :_NOISE_SIDE])

@@ -24,7 +24,7 @@ class Mended:
     ripple_removed: np.ndarray  # bool (wavelength, frequency)
     lost_pixels: dict[int, np.ndarray] = field(default_factory=dict)  # by wavelength: bool (y, x)
     notes: list[str] = field(default_factory=list)  # a sentence for the user on each thing that was done
-    is_copy: bool = False
+    is_copy: bool = False  # whether `frames` is by now our own float32 copy, which may be written to
 
     @classmethod
     def of(cls, frames: np.ndarray, setup: Setup) -> "Mended":
@@ -48,7 +48,7 @@ class Mended:
             self.frames = self.frames.astype(np.float32)
             self.is_copy = True
         self.frames[channel] = frames
-        vars(self).pop("frame_means", None)
+        vars(self).pop("frame_means", None)  # the cached means are out of date
 
     def leave_out(self, channels: list[Channel], cause: str) -> None:
         """Give up these channels, if there are any, and say why."""

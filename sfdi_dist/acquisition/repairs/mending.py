@@ -73,7 +73,8 @@ def mend_sample(
     """
     scan = Mended.of(frames, reference.setup)
     scan.left_out |= reference.left_out
-    much_clipped = clipped[:, ::4, ::4].any(axis=0).mean() >= NOTICEABLE_SATURATION
+    clipped_share = clipped[:, ::4, ::4].any(axis=0).mean()
+    much_clipped = clipped_share >= NOTICEABLE_SATURATION
     unusable = clipped if much_clipped else None
     ripples = _ripples(scan, fringes, unusable)
     leave_out_lost_frames(scan, scan.striped & ~ripples.spoilt.any(axis=-1))
@@ -100,6 +101,7 @@ def mend_sample(
             ripples = _ripples(scan, fringes, unusable)
     _leave_out_spoilt(scan, ripples)
 
+    # fx = 0 is judged by the frames' mean counts, which clipped pixels bias unless a repair has made them NaN.
     clipping_is_in_the_means = much_clipped and not steps
     if not clipping_is_in_the_means:
         steps |= even_out_zero_frequency(scan, reference, exposure_ratio, steps)
@@ -108,6 +110,7 @@ def mend_sample(
 
 
 def _ripples(scan: Mended, fringes: Fringes, clipped: np.ndarray | None = None) -> Ripples:
+    """Score the faults in the frames as they now are, without the `clipped` pixels (wavelength, y, x)."""
     return Ripples.of(scan.frames, fringes, np.array(scan.setup.frequencies_per_mm), clipped)
 
 
@@ -118,13 +121,13 @@ def _forget(scan: Mended, clipped: np.ndarray) -> None:
 
 
 def _shows_nonlinearity(scan: Mended, ripples: Ripples) -> bool:
-    """Whether a channel has that ripple and no other, for a large fault of any kind shows in every score."""
+    """Whether any channel has a nonlinear projector's ripple and no other fault. A large fault raises every score."""
     alone = ~ripples.spoilt[..., Ripple.OFFSET] & ~ripples.spoilt[..., Ripple.UNEVEN_STEPS]
     return bool((ripples.suspected[..., Ripple.NONLINEARITY] & alone & scan.striped).any())
 
 
 def _remove_ripple(scan: Mended, fringes: Fringes) -> None:
-    """The fault is the projector's, so every channel has it. At fx = 0 it cancels against the reference."""
+    """Take a nonlinear projector's ripple out of every striped channel. At fx = 0 it cancels against the reference."""
     largest = 0.0
     for channel in channels_in(scan.striped):
         frames, share = without_ripple(scan.frames[channel], fringes.carrier(*channel))
@@ -138,7 +141,10 @@ def _remove_ripple(scan: Mended, fringes: Fringes) -> None:
 
 
 def _without_ripple_too(reference: Mended, fringes: Fringes) -> Mended:
-    """A ripple too faint to show in the reference alone would no longer cancel against the sample's."""
+    """The reference with its ripple removed, as a copy if that is still to do.
+
+    A ripple too faint to show in the reference alone would otherwise no longer cancel against the sample's.
+    """
     if reference.ripple_removed.any():
         return reference
     copy = replace(reference, ripple_removed=reference.ripple_removed.copy(), notes=[], is_copy=False)
@@ -148,8 +154,7 @@ def _without_ripple_too(reference: Mended, fringes: Fringes) -> Mended:
 
 def _leave_out_spoilt(scan: Mended, ripples: Ripples) -> None:
     """Leave out the channels that still have stripes, by their cause."""
-    causes = {
-        channel: _CAUSES[ripples.cause(channel)] for channel in channels_in(ripples.spoilt.any(-1) & scan.striped)
-    }
-    for cause in dict.fromkeys(causes.values()):
+    spoilt = ripples.spoilt.any(-1) & scan.striped
+    causes = {channel: _CAUSES[ripples.cause(channel)] for channel in channels_in(spoilt)}
+    for cause in dict.fromkeys(causes.values()):  # each cause once, in order
         scan.leave_out([channel for channel in causes if causes[channel] == cause], cause)

@@ -23,9 +23,9 @@ def moved_between_channels(scan: Mended, fringes: Fringes) -> bool:
 
 
 def undo_motion(scan: Mended, reference: np.ndarray, fringes: Fringes, clipped: np.ndarray) -> bool:
-    """Move each frame back to where most of them have the specimen, if that is borne out.
+    """Move each frame back to where most of them have the specimen.
 
-    It is if the stripes become straighter, or if whole channels were out of place.
+    The moves are kept only if the stripes become straighter, or if whole channels were out of place.
 
     Parameters
     ----------
@@ -42,6 +42,7 @@ def undo_motion(scan: Mended, reference: np.ndarray, fringes: Fringes, clipped: 
     -------
     Whether any frame was moved.
     """
+    # The stripes' radians per pixel along y and x, as (wavelength, frequency, 2).
     waves = np.array([[wave_vector(frames) for frames in channels] for channels in reference])
     waves[~scan.striped] = 0
     shifts = _worth_undoing(_measure_shifts(scan, waves))
@@ -55,7 +56,7 @@ def undo_motion(scan: Mended, reference: np.ndarray, fringes: Fringes, clipped: 
             continue
         carrier = fringes.carrier(*channel)
         # Where the specimen slid under the stripes, moving it back has moved them. Where the camera shook, it has not.
-        turns = shifts[channel] @ waves[channel]
+        turns = shifts[channel] @ waves[channel]  # (phase,): the radians by which each frame's stripes were moved
         restored = _with_stripes_restored(realigned[channel], turns, scan, channel, realigned)
         moved_as_a_whole = not np.ptp(shifts[channel], axis=0).any()
         if moved_as_a_whole:  # that leaves the stripes straight either way, and sliding is the likelier
@@ -100,6 +101,7 @@ def _measure_shifts(scan: Mended, waves: np.ndarray) -> np.ndarray:
                 spectrum = registration.whitened_spectrum(frame, waves[wavelength, frequency])
                 shifts[wavelength, frequency, phase] = registration.shift_between(anchor, spectrum, shape)
 
+        # Those shifts are from this wavelength's anchor frame. Add that frame's own, from the first wavelength's.
         if first_anchor is None:
             first_anchor = anchor
         shifts[wavelength] += np.nan_to_num(registration.shift_between(first_anchor, anchor, shape))
@@ -110,9 +112,12 @@ def _worth_undoing(measured: np.ndarray) -> np.ndarray:
     """The `measured` shifts (wavelength, frequency, phase, 2) from the usual place. Slight or unknown ones are 0."""
     shifts = np.zeros_like(measured)
     known = np.isfinite(measured).all(axis=-1)
-    places = {channel: np.median(measured[channel][known[channel]], axis=0) for channel in channels_in(known.any(-1))}
+    places = {}  # by channel: the median shift (2,) of its frames
+    for channel in channels_in(known.any(-1)):
+        places[channel] = np.median(measured[channel][known[channel]], axis=0)
     if not places:
         return shifts
+    # A median that is always one of the values, and never halfway between two.
     usual_place = np.quantile(list(places.values()), 0.5, axis=0, method="lower")
 
     for channel, place in places.items():
@@ -142,7 +147,10 @@ def _moved_back(frames: np.ndarray, shifts: np.ndarray) -> np.ndarray:
 def _with_stripes_restored(
     frames: np.ndarray, turns: np.ndarray, scan: Mended, channel: Channel, realigned: dict[Channel, np.ndarray]
 ) -> np.ndarray:
-    """A channel's frames (phase, y, x) at even steps again, after moving them has added `turns` (phase,) radians."""
+    """A channel's frames (phase, y, x) at even steps again, after moving them has added `turns` (phase,) radians.
+
+    `realigned` holds the frames of the scan's channels that were moved back, in case another channel is needed.
+    """
     angles = 2 * np.pi * np.arange(len(frames)) / len(frames) + turns
     if registration.are_distinct(angles):
         return registration.at_even_steps(frames, angles)
@@ -160,14 +168,15 @@ def _with_stripes_restored(
 
 
 def _roughness_in_even_light(frames: np.ndarray, carrier: Carrier) -> float:
-    """Stray light would hide the difference that a shift makes, so it is taken out first."""
+    """The `roughness` of frames (phase, y, x) without their stray light, which would hide the effect of a shift."""
     evened, _ = without_stray_light(frames, carrier)
     return roughness(evened, carrier)
 
 
 def _note_lost_pixels(scan: Mended, channel: Channel, shifts: np.ndarray, clipped: np.ndarray) -> None:
     """Note the pixels that a moved frame has from out of view, or from where it was saturated or NaN."""
-    lost = scan.lost_pixels.setdefault(channel[0], np.zeros_like(clipped))
+    wavelength, _ = channel
+    lost = scan.lost_pixels.setdefault(wavelength, np.zeros_like(clipped))
     for frame, shift in zip(scan.frames[channel], shifts, strict=True):
         if shift.any():
             lost |= registration.lost_by_moving(clipped | np.isnan(frame), shift)

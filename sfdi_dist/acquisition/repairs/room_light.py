@@ -80,7 +80,7 @@ def even_out_zero_frequency(
     zero = scan.setup.lowest_frequency
     if scan.setup.frequencies_per_mm[zero] > 0:
         return {}
-    means = scan.frame_means / exposure_ratio[..., None]
+    means = scan.frame_means / exposure_ratio[..., None]  # as if at the reference's exposure
     found = {}
     ambiguous = []
     for wavelength in np.flatnonzero(~scan.left_out[:, zero]).tolist():
@@ -107,9 +107,10 @@ def even_out_zero_frequency(
 
 
 def even_out_reference_at_zero(scan: Mended, steps: dict[Channel, Step]) -> dict[Channel, Step]:
-    """The same for a reference, at the wavelengths whose other frequencies had the `steps` of light.
+    """Take stray light out of a reference at fx = 0, at the wavelengths whose other frequencies had `steps` of light.
 
-    It has only their mean level to go by. Light in excess of that is taken from the phase that had it there.
+    Whatever exceeds those frequencies' mean level is taken from the phase that had the step there. Returns what was
+    taken out.
     """
     zero = scan.setup.lowest_frequency
     if scan.setup.frequencies_per_mm[zero] > 0:

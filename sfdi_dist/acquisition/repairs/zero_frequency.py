@@ -24,9 +24,11 @@ SAME_STEP_WITHIN = 0.25  # of its size
 
 
 class _Fit(NamedTuple):
-    misfit: float
-    amplitude: float
-    pattern: np.ndarray
+    """How well one guess at the frames that had other light explains their means."""
+
+    misfit: float  # at the worst phase, as a share of the mean level
+    amplitude: float  # the multiple of the reference's swing over the phases
+    pattern: np.ndarray  # (phase,): 1 for a frame that had other light, else 0
 
 
 def changed_at_zero(
@@ -100,9 +102,10 @@ def even_out_zero(
     nearest = others[np.abs(others - zero).argmin()]  # in time, so its light is the likeliest to be the same
     reference_levels = reference_means.mean(axis=1)
     usual_levels = reference_levels * exposure_ratio
+    # The mean level (y, x) that the frames at fx = 0 should have.
     level = sample[nearest].mean(axis=0, dtype=np.float32) * np.float32(usual_levels[zero] / usual_levels[nearest])
     deviations = sample[zero] - level
-    swing = reference_means[zero] - reference_levels[zero]
+    swing = reference_means[zero] - reference_levels[zero]  # (phase,): how the projector itself varies the light
     if is_flat(reference_means[zero]):
         swing = np.zeros_like(swing)
 
@@ -110,15 +113,20 @@ def even_out_zero(
     pattern = _only_pattern(frame_means(deviations) / mean_level, swing / reference_levels[zero], steps_elsewhere)
     if pattern is None:
         return None
-    step_weights = np.linalg.pinv(np.stack([swing, pattern], axis=1))[1].astype(np.float32)
+    # Each pixel's deviations are a multiple of the swing, plus its step of light times the pattern. Solve for the step.
+    design = np.stack([swing, pattern], axis=1)
+    step_weights = np.linalg.pinv(design)[1].astype(np.float32)
     noisy_step = np.nan_to_num(np.tensordot(step_weights, deviations, axes=1))
+    # Smooth the step as a share of the level, which lowers its noise and keeps the specimen's texture.
     share = gaussian_filter(noisy_step, _SMOOTH_OVER) / (gaussian_filter(np.nan_to_num(level), _SMOOTH_OVER) + TINY)
     step = share * level
-    return sample[zero] - np.multiply.outer(pattern, step), pattern * frame_means(step) / mean_level
+    evened = sample[zero] - np.multiply.outer(pattern, step)
+    shares_taken = pattern * frame_means(step) / mean_level
+    return evened, shares_taken
 
 
 def excess_at_zero(frames: np.ndarray, zero: int, others: np.ndarray) -> tuple[np.ndarray, float]:
-    """The light (y, x) that the frames at fx = 0 hold in all over the `others`' level, and its share of that level.
+    """The extra light (y, x) at fx = 0, summed over the phases, and its share of the `others`' mean level.
 
     `frames` are counts as (frequency, phase, y, x).
     """
@@ -134,12 +142,13 @@ def _only_pattern(deviations: np.ndarray, swing: np.ndarray, steps_elsewhere: li
     reference's `swing` (phase,), and a step times the pattern. All are shares of that level.
     """
     phases = len(deviations)
+    # The other light was on for one frame, or until some frame, or from some frame on.
     single_frames = list(np.eye(phases, dtype=np.float32))
     until_a_frame = list(np.tri(phases, dtype=np.float32))
     from_a_frame = [pattern[::-1] for pattern in until_a_frame]
 
     fitting = []
-    of_the_same_lamp = []
+    of_the_same_lamp = []  # the fits whose step is as large as one at another frequency
     for pattern in single_frames + until_a_frame + from_a_frame:
         design = np.stack([swing, pattern], axis=1)
         amplitude, step = np.linalg.pinv(design) @ deviations
