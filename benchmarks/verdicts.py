@@ -98,7 +98,7 @@ def pixel_error_and_margin(model: Assessor, cohort: Cohort) -> tuple[float, floa
 
 
 def unseen(training: Cohort, number: int, patients: int, **changes: Any) -> Cohort:
-    return replace(training, seed=training.seed + 3000 + number, patients=patients, **changes)
+    return replace(training, seed=training.seed + 4000 + number, patients=patients, **changes)
 
 
 def specimens(training: Cohort, name: str, seed: int) -> None:
