@@ -48,8 +48,8 @@ def measure_instrument(setup: Setup, name: str, light_model: str) -> InstrumentF
     # The positions of the frequencies that have frames. Single snapshots have none at fx = 0.
     with_frames = np.flatnonzero(fx > 0) if setup.phases == 1 else np.arange(len(fx))
     contrast = np.full((len(frames), len(fx)), np.nan)
-    for wavelength in np.flatnonzero(lit.any(axis=(1, 2))):
-        for frequency, channel in zip(with_frames, frames[wavelength], strict=True):
+    for wavelength in np.flatnonzero(lit.any(axis=(1, 2))).tolist():
+        for frequency, channel in zip(with_frames.tolist(), frames[wavelength], strict=True):
             angles = np.angle(stripes.reference(wavelength, frequency, WHOLE_FRAME))
             contrast[wavelength, frequency] = _contrast(channel, angles, lit[wavelength])
 

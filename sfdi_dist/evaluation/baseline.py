@@ -53,7 +53,7 @@ class Patches:
         cube = np.moveaxis(patches, -1, 0).reshape(-1, frequencies, count * PATCH, PATCH)
         centre_rows = _HALF + PATCH * np.arange(count)
         centres = np.column_stack([centre_rows, np.full(count, _HALF)])
-        return cls(np.ascontiguousarray(cube, f32), cube.any(axis=(0, 1)), centres)
+        return cls(np.ascontiguousarray(cube, f32), np.asarray(cube.any(axis=(0, 1))), centres)
 
     @cached_property
     def _logs(self) -> np.ndarray:

@@ -28,7 +28,9 @@ _MISSES_MOST = "This model missed most of the tumours that it was tried on, so i
 class Assessor(Protocol):
     """A trained model, or a baseline that stands in for one."""
 
-    card: ModelCard
+    @property
+    def card(self) -> ModelCard:
+        """Its instrument, its classes and its limits."""
 
     def assess(
         self, cube: np.ndarray, *, context: bool, stride: int | None, fold: int | None

@@ -127,7 +127,7 @@ def find_cycles(frame: np.ndarray) -> tuple[float, float] | None:
 
 def find_carrier(frame: np.ndarray, valid: np.ndarray, cycles: tuple[float, float]) -> Carrier:
     """The stripes in a reference's frame (y, x), starting from straight ones and bending them as its lenses do."""
-    rows, columns = np.indices(frame.shape, sparse=True)
+    rows, columns = np.ogrid[: frame.shape[0], : frame.shape[1]]
     angle = 2 * np.pi * (cycles[0] * rows + cycles[1] * columns)
     carrier = Carrier(cycles, np.cos(angle).astype(f32), np.sin(angle).astype(f32))
     for _ in range(_REFINEMENTS):

@@ -27,7 +27,7 @@ class Projector:
     def leans(self, height_mm: np.ndarray, pixel_size_mm: float) -> np.ndarray:
         """The `lean` of the ray that lights each pixel of a surface (y, x), as float32 (2, y, x)."""
         leans = np.empty((2, *height_mm.shape), np.float32)
-        for axis, pixels in enumerate(np.indices(height_mm.shape, sparse=True)):
+        for axis, pixels in enumerate(np.ogrid[: height_mm.shape[0], : height_mm.shape[1]]):
             from_centre_mm = (pixels - (height_mm.shape[axis] - 1) / 2) * pixel_size_mm
             leans[axis] = self.lean[axis] + self.divergence_per_mm * from_centre_mm
         return leans * self.magnification(height_mm)
@@ -35,7 +35,7 @@ class Projector:
 
 def slopes_of(height_mm: np.ndarray, pixel_size_mm: float) -> np.ndarray:
     """The rise over the run along y and along x of a surface (y, x), as float32 (2, y, x)."""
-    return np.stack(np.gradient(height_mm.astype(np.float32), np.float32(pixel_size_mm)))
+    return np.array(np.gradient(height_mm.astype(np.float32), np.float32(pixel_size_mm)))
 
 
 def tilt_cosine(slopes: np.ndarray) -> np.ndarray:

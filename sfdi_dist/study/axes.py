@@ -101,7 +101,7 @@ def _why_it_does_not_fit(shape: tuple[int, ...], axes: Sequence[str], counts: Ma
     order = _order_that_fits(shape, axes, counts)
     if order:
         # The line must name `phase` even for a cube, or it would be refused in a study that also has raw frames.
-        if "phase" not in order:
+        if "phase" not in order and "frequency" in order:
             order.insert(order.index("frequency") + 1, "phase")
         return f"{mismatch} Set the study's `axes` to the file's order, which may be `axes: [{', '.join(order)}]`."
     if len(shape) in (2, 3) and axes[-1] in IMAGE_AXES:

@@ -65,7 +65,8 @@ class Fold:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of all that shapes its results: the training, the test data, the verdict's settings and the code."""
-        test = [own._replace(path="") for own in (*self.test, *self.test_scans)]  # where the files lie is ignored
+        # Where the files lie is ignored.
+        test = [group._replace(path="") for group in self.test], [scan._replace(path="") for scan in self.test_scans]
         options = None
         if self.test_scans:
             options = self.plan.settings.maps.model_dump(exclude=_PROPERTY_MAPS_ONLY)

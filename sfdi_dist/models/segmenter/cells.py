@@ -74,9 +74,10 @@ def cells_of(image: np.ndarray, standardiser: Standardiser, projections: Project
     pixel_columns = _mirrored(width, columns)
 
     texture = np.empty((pixel_rows.size, pixel_columns.size), f32)
-    weighted_channels = np.flatnonzero(projections.opacity)
+    opacity = np.zeros((height, width), f32)
     with np.errstate(invalid="ignore"):
-        opacity = sum(projections.opacity[channel] * image[channel] for channel in weighted_channels)
+        for channel in np.flatnonzero(projections.opacity):
+            opacity += projections.opacity[channel] * image[channel]
     is_opaque = (opacity > 0)[pixel_rows][:, pixel_columns]
     is_foreign = np.empty(texture.shape, bool)
     shows_tissue = np.empty(texture.shape, bool)

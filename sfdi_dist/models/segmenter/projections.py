@@ -79,9 +79,9 @@ def sample_tissue(scan: LabelledScan, rng: np.random.Generator) -> TissueSamples
     pixels = logs_at(rows, columns)
     cells = cells_at(rows, columns)
     contrast = [logs_at(rows + _TEXTURE_LAG, columns) - pixels, logs_at(rows, columns + _TEXTURE_LAG) - pixels]
-    roughness = sum(
-        weight * logs_at(rows + down, columns + across) for (down, across), weight in np.ndenumerate(_ROUGHNESS)
-    )
+    roughness = np.zeros_like(pixels)
+    for (down, across), weight in np.ndenumerate(_ROUGHNESS):
+        roughness += weight * logs_at(rows + down, columns + across)
     rows_above = np.maximum(rows - _DRIFT_LAG, 0)
     same_above = cell_labels[rows_above, columns] == numbers
     drift = cells_at(rows_above[same_above], columns[same_above]) - cells[same_above]
