@@ -124,7 +124,8 @@ def _flag_weak(start: int, stop: int, cube: np.ndarray, floors: np.ndarray, qual
             for pixel in range(flags.size):
                 strong = (values[pixel] >= floor) & (values[pixel] < f32(np.inf))  # false for NaN
                 already_flagged = flags[pixel] != 0
-                flags[pixel] = flags[pixel] if strong | already_flagged else _LOW_SIGNAL
+                keeps_its_flag = strong | already_flagged
+                flags[pixel] = flags[pixel] if keeps_its_flag else _LOW_SIGNAL
 
 
 def flag_weak_signal(cube: np.ndarray, fx: Sequence[float], quality: np.ndarray) -> None:
@@ -144,7 +145,9 @@ def flag_weak_signal(cube: np.ndarray, fx: Sequence[float], quality: np.ndarray)
             f"The cube is {cube.shape} and its flags {quality.shape}, but they must be "
             f"(wavelength, {len(fx)} frequencies, y, x) and (wavelength, y, x)."
         )
-    floors = np.full(len(fx), -1, f32)  # at the higher frequencies, noise may take a dark pixel under zero
+    # Only the lowest frequency is tested for darkness. At the others noise may take a dark pixel under zero, so
+    # their floor of -1 catches only values that are missing or absurd.
+    floors = np.full(len(fx), -1, f32)
     floors[np.argmin(fx)] = _DARKEST if min(fx) < _FINE_STRIPES_FROM else _DARKEST_IN_FINE_STRIPES
     wavelengths, frequencies, height, width = cube.shape
     flags = quality.reshape(wavelengths, height * width)

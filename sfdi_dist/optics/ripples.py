@@ -67,7 +67,8 @@ class Ripples:
         weights = _pixel_weights(lines)
         if clipped is not None:
             weights *= ~sample_lines(clipped, fringes.axis)
-        slopes = _level_slopes(frames[:, 0], fringes.axis)
+        first_frequency = frames[:, 0]  # the mean over its phases shows the texture without stripes
+        slopes = _level_slopes(first_frequency, fringes.axis)
         scores = np.zeros((*frames.shape[:2], len(Ripple)))
         sizes = np.zeros_like(scores)
         motion = np.zeros(frames.shape[:2])
@@ -157,10 +158,15 @@ def _level_slopes(frames: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _pixel_weights(lines: np.ndarray) -> np.ndarray:
-    """Weights (wavelength, line, pixel) that favour the bright parts, and sum to 1 for each wavelength."""
-    level = np.fmax(lines[:, 0].mean(axis=1, dtype=np.float32), 0)  # 0 for NaN
+    """Weights (wavelength, line, pixel) that favour the bright parts, and sum to 1 for each wavelength.
+
+    `lines` are counts, as (wavelength, frequency, phase, line, pixel).
+    """
+    mean_over_phases = lines[:, 0].mean(axis=1, dtype=np.float32)  # at the first frequency
+    level = np.fmax(mean_over_phases, 0)  # 0 for NaN
     in_order = np.sort(level.reshape(len(level), -1))  # np.percentile takes several times as long
-    bright = in_order[:, in_order.shape[1] * _BRIGHT_PERCENTILE // 100, None, None]
+    bright_rank = in_order.shape[1] * _BRIGHT_PERCENTILE // 100
+    bright = in_order[:, bright_rank, None, None]  # (wavelength, 1, 1)
     # The taper keeps the part of a period at either end of a line from counting.
     taper = np.hanning(lines.shape[-1] + 2)[1:-1].astype(np.float32)
     weights = np.clip(level / (bright + TINY), 0, 1) ** 2 * taper

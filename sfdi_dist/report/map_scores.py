@@ -23,6 +23,7 @@ def scores_by_role(rows: Sequence[Row]) -> dict[str, dict[str, Any]]:
     """
     scores = {}
     for role in _ROLES:
+        # Only a sample with labelled pixels has `hits`: by class, the pixels called rightly and the pixels labelled.
         labelled = [row for row in rows if row["patient_role"] == role and row.get("hits")]
         if labelled:
             patients = {row["patient"] for row in labelled}

@@ -104,9 +104,10 @@ def _of_aliases(study: Study) -> Iterator[str]:
     known = (*study.classes, *study.groups)
     known_by_look = {as_seen(name): name for name in known}
     for alias, target in study.aliases.items():
+        lookalike = known_by_look.get(as_seen(alias))  # the class or group whose name reads as the alias does
         if target not in known:
             yield f"aliases: unknown class {target!r}. Write `other name: class`, with one of `classes`."
-        elif known_by_look.get(as_seen(alias), target) != target:
+        elif lookalike is not None and lookalike != target:
             yield f"aliases: {alias!r} is itself a class. To join two classes, put them in one of `groups`."
 
 

@@ -80,8 +80,11 @@ def _as_mask(image: np.ndarray, path: str, marked_by: MaskConvention | None) -> 
     highest = image.max()
     if not np.all(image[nonzero] == highest):
         raise SfdiError(f"{path} is not a binary mask: it has several values besides 0. Save it as 0/1 or 0/255.")
-    if marked_by == "nonzero" or not shows_zero_as_white(path, other_value=max(int(highest), 1)):
+    if marked_by == "nonzero":
         return nonzero
+    other_value = max(int(highest), 1)  # an empty mask has none, so 1 stands in
+    if not shows_zero_as_white(path, other_value):
+        return nonzero  # these pixels are also the white ones, so both conventions agree
     if marked_by == "white":
         return ~nonzero
     raise SfdiError(

@@ -110,16 +110,21 @@ def _layouts_of_one_repeat(axes: Sequence[str], stored: Setup) -> Iterator[_Layo
 
 
 def _places_with_one_flat_frame(merged: Sequence[str], stored: Setup) -> np.ndarray:
-    """Each frame's place, as ([wavelength,] frequency, phase), when the `merged` axes were saved in their order."""
+    """Each frame's index in the file, as ([wavelength,] frequency, phase). The `merged` axes were saved in their order.
+
+    For fx = (0, 0.1) and three phases, saved by frequency and then by phase, it is [[0, 0, 0], [1, 2, 3]].
+    """
     our_axes = [axis for axis in stored.counts if axis in merged]
     zero = stored.frequencies_per_mm.index(0)
     was_saved = np.ones([stored.counts[axis] for axis in our_axes], bool)
     was_saved[..., zero, 1:] = False
 
     # Number the saved frames in the file's order, and bring those numbers back into our order of axes.
-    in_saved_order = was_saved.transpose([our_axes.index(axis) for axis in merged])
+    to_saved_order = [our_axes.index(axis) for axis in merged]
+    to_our_order = [merged.index(axis) for axis in our_axes]
+    in_saved_order = was_saved.transpose(to_saved_order)
     running_count = np.cumsum(in_saved_order).reshape(in_saved_order.shape)
-    places = running_count.transpose([merged.index(axis) for axis in our_axes]) - 1
+    places = running_count.transpose(to_our_order) - 1
     places[..., zero, 1:] = places[..., zero, :1]  # every phase at fx = 0 uses the one flat frame
     return places
 

@@ -97,7 +97,10 @@ class Baseline:
     def assess(
         self, cube: np.ndarray, *, context: bool = True, stride: int | None = None, fold: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """As `Model.assess`. Like the segmenter it has a grid of its own, and takes no notice of `stride`."""
+        """As `Model.assess`: probabilities (class, y, x), and bool (y, x) where the pixels are unlike any tissue.
+
+        Like the segmenter it has a grid of its own, and takes no notice of `stride`.
+        """
         assert self.projections is not None
         cube = np.ascontiguousarray(cube, f32)
         shape = cube.shape[2:]
@@ -105,8 +108,10 @@ class Baseline:
         is_tissue = self.reader.is_known(cube) & ~cells.foreign
         members = self.members if fold is None else [self.members[fold]]
 
-        on_grid = self._log_probabilities(cube, is_tissue, members, cells.coverage.shape)
-        logits = upsample(on_grid, _CELLS_APART, cells.coverage.shape)
+        # From coarse to fine: a patch at every `_CELLS_APART`-th cell, then every cell, and at the end every pixel.
+        cells_shape = cells.coverage.shape
+        by_patch = self._log_probabilities(cube, is_tissue, members, cells_shape)
+        logits = upsample(by_patch, _CELLS_APART, cells_shape)  # (class, row, column)
         if context:
             neighbourhoods = Neighbourhoods(cells, self.projections)
             pooled = neighbourhoods.pooled(np.moveaxis(logits, 0, -1), EVIDENCE_STEPS)  # it takes the classes last
