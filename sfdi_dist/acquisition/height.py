@@ -57,8 +57,12 @@ def _follow_given(
     height_mm = read_image(source, measurement.cube.shape[-2:]).astype(np.float32)
     lit = _brightness(measurement, setup) > _LIT_FROM
     slopes = slopes_of(height_mm, setup.instrument().pixel_size_mm)
-    too_steep = correct_for_shape(measurement, height_mm, slopes, calibration, setup, light_model)
-    _leave_out_steep(measurement, too_steep)
+    uncorrected = correct_for_shape(measurement, height_mm, slopes, calibration, setup, light_model)
+    unknown = np.isnan(height_mm) | np.isnan(slopes).any(axis=0)
+    # A black backdrop often has no height. It keeps its reflectance, by which it is told from the specimen.
+    backdrop = uncorrected & unknown & ~lit
+    _leave_out_steep(measurement, uncorrected & ~backdrop)
+    measurement.quality[:, backdrop] |= np.uint8(Quality.LOW_SIGNAL)
     if calibration is None:
         note = "Reflectance was corrected for the tilt of the given surface, but not for distance or defocus."
         return Surface(height_mm, note=note)

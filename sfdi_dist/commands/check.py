@@ -18,6 +18,7 @@ from sfdi_dist.storage.record import Outcome
 from sfdi_dist.study.inputs import typical_bytes
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.schema import Sample, Setup, Study
+from sfdi_dist.study.spectral_tables import read_phantom
 
 
 def main(study_path: str, options: Options) -> int:
@@ -91,7 +92,13 @@ def _check_sample(setup: Setup, sample: Sample, light_model: str) -> Outcome:
         scan = read_scan(setup, sample, light_model)
         return Outcome(status="done", warnings=scan.warnings, summary={"figures": scan_line(scan)})
 
-    return attempt(work, sample)
+    outcome = attempt(work, sample)
+    if sample.expected:
+        try:
+            read_phantom(sample.expected, setup.wavelengths_nm)
+        except SfdiError as error:
+            outcome.warnings.append(str(error))
+    return outcome
 
 
 def _problems_in(name: str, result: Outcome | SfdiError) -> list[str]:

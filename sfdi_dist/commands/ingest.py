@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from sfdi_dist.cluster.capacity import Needs, memory_for
 from sfdi_dist.cluster.connection import Cluster, fan_out
 from sfdi_dist.commands.options import Options
-from sfdi_dist.runs.ingest import ShardSettings, description_of, files_in_place, ingest_sample, provenance_of
+from sfdi_dist.runs.ingest import (
+    ShardSettings,
+    description_of,
+    files_in_place,
+    has_no_truth,
+    ingest_sample,
+    provenance_of,
+)
 from sfdi_dist.runs.output import Output, opened
 from sfdi_dist.runs.planning import SampleWork, plan_samples
 from sfdi_dist.runs.results import Results, record_results
@@ -41,7 +48,9 @@ def ingest(output: Output, cluster: Cluster, study: Study, settings: Settings) -
     """Bring the folder's shards up to date. If that changes the patches, the model and its scores are outdated."""
     record = output.record
     shard_settings = ShardSettings.of(settings)
-    work = SampleWork("ingest", ingest_sample.__module__, files.fingerprint(shard_settings), files_in_place)
+    work = SampleWork(
+        "ingest", ingest_sample.__module__, files.fingerprint(shard_settings), files_in_place, has_no_truth
+    )
     with output.stage("ingest", settings) as stage:
         data_before = _training_data_digest(record)
         todo = plan_samples(output, study, work)

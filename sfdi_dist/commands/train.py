@@ -5,6 +5,7 @@ import re
 from sfdi_dist.cluster.connection import Cluster
 from sfdi_dist.cluster.training import run_training
 from sfdi_dist.commands.options import Options
+from sfdi_dist.errors import SfdiError
 from sfdi_dist.models.card import CARD_FILE, ModelCard
 from sfdi_dist.report.run import MODEL_FIGURES
 from sfdi_dist.runs import console
@@ -33,6 +34,7 @@ def train(output: Output, cluster: Cluster, settings: Settings) -> None:
     """Bring the output folder's model up to date with its patches and these settings."""
     out = output.folder
     provenance, groups = ingested(output.record, out)
+    _require_samples_to_train_on(output)
     plan = Plan.of(provenance, settings, groups, whole_scans(output.record, out))
     earlier = output.record.stages.get("train")
     if earlier is not None and _is_up_to_date(earlier, plan) and output.is_whole(earlier):
@@ -59,6 +61,21 @@ def train(output: Output, cluster: Cluster, settings: Settings) -> None:
         outcome.files = {path: output.size(path) for path in _written(out, card)}
         console.say(_scores_line(card))
         console.say(_verdict_line(card))
+
+
+def _require_samples_to_train_on(output: Output) -> None:
+    """Stop if no sample is left, or if a model would be replaced only because a sample cannot be read just now."""
+    outcomes = output.record.outcomes("ingest")
+    failed = [name for name, outcome in outcomes.items() if outcome.status == "failed"]
+    if len(failed) == len(outcomes):
+        raise SfdiError("No sample could be ingested, so nothing was trained. Mend the errors above, and run again.")
+    lost = [name for name in failed if output.set_aside.of(name, "ingest")]
+    if lost and files.exists(f"{output.folder}/model/{CARD_FILE}"):
+        raise SfdiError(
+            f"{console.counted(len(lost), 'sample')} that had patches before failed now, such as {lost[0]}, so the "
+            "model and the maps are left as they are. Restore the files, or take such samples out of the study, and "
+            "ingest again."
+        )
 
 
 def _is_up_to_date(earlier: Outcome, plan: Plan) -> bool:

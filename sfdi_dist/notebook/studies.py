@@ -78,7 +78,10 @@ class OpenStudy:
     def properties(self, name: str) -> xr.Dataset:
         """One sample's property maps: what `open_maps` gives after `sfdi properties`, without writing any file."""
         sample = self._sample(name)
-        return self._described(dataset_of(self._mapper(self._read(sample), self.description)), sample)
+        maps = self._mapper(self._read(sample), self.description)
+        for warning in maps.warnings:
+            warnings.warn(warning, stacklevel=2)
+        return self._described(dataset_of(maps), sample)
 
     def _sample(self, name: str) -> Sample:
         if not isinstance(name, str):

@@ -9,6 +9,9 @@ from sfdi_dist.storage.record import RunRecord, SampleRecord
 
 Row = dict[str, Any]
 
+# A key of the mapping stage's summary, and of each row. A faulty row of a watched study may be any specimen's face.
+MAY_LACK_FACES = "may_lack_faces"
+
 # Programs may read the first nine by position, so new columns go after them.
 _SAMPLE_COLUMNS = (
     "sample",
@@ -89,6 +92,8 @@ def _sample_row(name: str, record: RunRecord) -> Row:
 
     row |= sample.identity
     row["mapped"] = sample.maps is not None and sample.maps.status == "done" and not sample.maps.stale
+    mapping = record.stages.get("maps")
+    row[MAY_LACK_FACES] = mapping is not None and mapping.summary.get(MAY_LACK_FACES, False)
     if row["status"] is None:
         row["status"] = _progress(sample)
     return row
@@ -169,6 +174,9 @@ def _specimen_row(faces: Sequence[Row]) -> Row:
             status = "indeterminate"
         elif status in ("done", "ingested"):
             status = "unmapped"
+    if status == "clear" and worst.get(MAY_LACK_FACES):
+        status = "indeterminate"
+        reason = "Its mapped faces are clear, but the study has a fault that may hide another face. Correct the study."
 
     return {
         "specimen": worst["specimen"],

@@ -1,7 +1,6 @@
 """validation.csv, and the plot of measured against expected properties."""
 
 from collections.abc import Sequence
-from io import BytesIO
 from typing import TYPE_CHECKING
 
 from sfdi_dist.mapping.named_maps import quantity_named
@@ -61,6 +60,8 @@ def _plot(comparisons: Sequence[Row], *, simulated: bool) -> bytes:
     """A panel for each quantity, as JPEG."""
     from matplotlib.figure import Figure  # slow to import, and few runs need it
 
+    from sfdi_dist.report.figures import jpeg
+
     names = list(dict.fromkeys(comparison["quantity"] for comparison in comparisons))
     figure = Figure(figsize=(_PANEL_INCHES * len(names) + 1, _PANEL_INCHES), layout="constrained")
     if simulated:
@@ -69,9 +70,7 @@ def _plot(comparisons: Sequence[Row], *, simulated: bool) -> bytes:
         of_quantity = [comparison for comparison in comparisons if comparison["quantity"] == name]
         _draw_panel(figure.add_subplot(1, len(names), number), name, of_quantity)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
-    file = BytesIO()
-    figure.savefig(file, format="jpeg", dpi=100, pil_kwargs={"quality": 90})
-    return file.getvalue()
+    return jpeg(figure)
 
 
 def _draw_panel(axes: "Axes", name: str, comparisons: Sequence[Row]) -> None:

@@ -58,6 +58,11 @@ def description_of(sample: Sample) -> dict[str, str | None]:
     }
 
 
+def has_no_truth(sample: Sample) -> bool:
+    """Whether a sample has neither labels nor a pathology, so that ingest need not read it."""
+    return not (sample.labels or sample.masks or sample.pathology)
+
+
 def files_in_place(out: str, name: str) -> list[str]:
     """The paths under `out` of a sample's shard and its whole scan, as far as they exist."""
     paths = shard_path(out, name), whole_scan_path(out, name)
@@ -81,8 +86,7 @@ def ingest_sample(setup: Setup, sample: Sample, settings: Settings, out: str) ->
 
 def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> Outcome:
     outcome = Outcome(status="done", summary=description_of(sample))
-    label_source = sample.labels or sample.masks
-    if not label_source and not sample.pathology:
+    if has_no_truth(sample):
         return outcome
 
     scan = read_scan(setup, sample, settings.light_model)
@@ -95,12 +99,13 @@ def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> 
     outcome.summary["broad_labels"] = has_broad_labels(scan)
     outcome.summary["whole_scan"] = write_whole_scan(scan_path, scan, specimen_of(scan, provenance.instrument))
     outcome.files[scan_path.removeprefix(f"{out}/")] = files.size(scan_path)
+    label_source = sample.labels or sample.masks
     if not label_source:
         return outcome
 
     groups = _row_groups(scan, sample, provenance.classes, settings)
     if not groups:
-        outcome.warnings.append(f"{label_source}: no usable label lies {PATCH // 2} pixels inside the frame.")
+        outcome.warnings.append(f"{label_source}: {_why_no_patch(scan)}")
         return outcome
 
     path = shard_path(out, sample.sample)
@@ -108,6 +113,22 @@ def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> 
     outcome.summary["contents"] = _write_patches(path, scan, sample, groups, provenance)
     outcome.files[path.removeprefix(f"{out}/")] = files.size(path)
     return outcome
+
+
+def _why_no_patch(scan: Scan) -> str:
+    """A sentence on a scan whose labels gave no patch."""
+    assert scan.labels is not None
+    border = PATCH // 2
+    inner = np.s_[border:-border, border:-border]
+    labelled = scan.labels[inner] != 0
+    if not labelled.any():
+        return f"no usable label lies {border} pixels inside the frame."
+    if scan.tissue is not None and not scan.tissue[inner][labelled].any():
+        return "no usable label lies within the `tissue` mask."
+    return (
+        "no patch was cut, because the labelled pixels, or too many around them, have glare or are flagged as "
+        "saturated, too dark, too steep or spoilt. `sfdi properties` shows the flags in quality.ome.tif."
+    )
 
 
 def _row_groups(

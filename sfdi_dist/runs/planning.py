@@ -17,6 +17,7 @@ from sfdi_dist.study.schema import Sample, Study
 
 _LEFT_THE_STUDY = "The sample is no longer in the study."
 _INPUTS_CHANGED = "The sample's files, or the study's description of them, have changed."
+_SKIPPED = "/skipped"  # ends the fingerprint of a sample that the stage has no use for
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,15 @@ class SampleWork:
         starts with this one, as that of margin maps starts with that of the property maps which they include.
     files_in_place
         Given the output folder and a sample's name, the paths under the folder of this stage's files that exist.
+    skips
+        Whether the stage has no use for a sample. This may depend on fields that the inputs' digest leaves out.
     """
 
     stage: SampleStage
     module: str
     settings: str
     files_in_place: Callable[[str, str], list[str]]
+    skips: Callable[[Sample], bool] | None = None
 
 
 def plan_samples(output: Output, study: Study, work: SampleWork) -> list[Sample]:
@@ -105,10 +109,12 @@ def _wanted_outcomes(output: Output, study: Study, work: SampleWork) -> dict[str
     digest_inputs = partial(inputs_digest, study, {})
     wanted = {}
     for sample, inputs in zip(study.samples, output.for_each(digest_inputs, study.samples), strict=True):
-        if inputs:
-            wanted[sample.sample] = Outcome(inputs=inputs, fingerprint=f"{inputs}/{code}/{work.settings}")
-        else:
+        if not inputs:
             wanted[sample.sample] = Outcome()
+        elif work.skips and work.skips(sample):
+            wanted[sample.sample] = Outcome(inputs=inputs, fingerprint=f"{inputs}{_SKIPPED}")
+        else:
+            wanted[sample.sample] = Outcome(inputs=inputs, fingerprint=f"{inputs}/{code}/{work.settings}")
     return wanted
 
 
@@ -148,6 +154,8 @@ def _why_outdated(earlier: Outcome, wanted: Outcome) -> str:
     if not wanted.inputs:
         return "An input file could not be reached."
     if earlier.inputs and earlier.inputs != wanted.inputs:
+        return _INPUTS_CHANGED
+    if wanted.fingerprint.endswith(_SKIPPED):
         return _INPUTS_CHANGED
     if earlier.fingerprint.startswith(wanted.fingerprint):
         return "Some of the files were missing."

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from sfdi_dist.acquisition.scan import read_scan
+from sfdi_dist.errors import SfdiError
 from sfdi_dist.mapping.mapper import Mapper, SampleMaps
 from sfdi_dist.mapping.named_maps import NamedMap, quantity_of_file
 from sfdi_dist.mapping.validation import compare_with_expected
@@ -57,7 +58,10 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
     summary["surface"] = scan.surface.note
     validation = {}
     if sample.expected:
-        validation = {"validation": compare_with_expected(maps, scan, sample.expected)}
+        try:
+            validation = {"validation": compare_with_expected(maps, scan, sample.expected)}
+        except SfdiError as error:
+            warnings.append(f"The maps were not compared with `expected`. {error}")
     agreement = {}
     if maps.calls and card:
         summary |= summaries.margin_summary(maps.calls, card, scan, setup, sample)
@@ -79,7 +83,8 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
         written.append(name)
     if maps.calls and card:
         files.write_json(f"{folder}/regions.geojson", summaries.regions_geojson(maps.calls, card), indent=None)
-        files.write_json(f"{folder}/margins.json", summaries.margins_document(summary, maps.calls))
+        margins = summaries.margins_document(summary | {"warnings": warnings}, maps.calls)
+        files.write_json(f"{folder}/margins.json", margins)
         written += ["regions.geojson", "margins.json"]
 
     sizes = {f"samples/{sample.sample}/{name}": files.size(f"{folder}/{name}") for name in written}

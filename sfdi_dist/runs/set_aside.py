@@ -95,12 +95,24 @@ class SetAsideResults:
         self._remove_folder(result)
 
     def discard_replaced(self, name: str, stage: MovableStage, replacement: Outcome) -> None:
-        """Delete what a finished result replaces. It must be in the saved record by now."""
+        """Delete the files that a finished result replaces, and keep the others. It must be in the saved record."""
+        replaced = {posixpath.basename(path) for path in replacement.files}
         for result in self.of(name, stage):
             if _holds_margin_maps(result.outcome) and not _holds_margin_maps(replacement):
                 continue  # property maps are no replacement for margin maps
+            if stage == "synthesize":  # a new set replaces the whole of the old one, even if it has fewer shards
+                replaced |= {posixpath.basename(path) for path in result.outcome.files}
+            self._discard_files(name, result, replaced)
+
+    def _discard_files(self, name: str, result: SetAside, file_names: set[str]) -> None:
+        kept = {path: size for path, size in result.outcome.files.items() if posixpath.basename(path) not in file_names}
+        if not kept:
             self._remove_folder(result)
             self.unlist(name, result)
+        elif kept != result.outcome.files:
+            for path in result.outcome.files.keys() - kept.keys():
+                files.remove(self._path_aside(result, path))
+            result.outcome = Outcome(files=kept)  # no longer a whole result, so `find` must never bring it back
 
     def _path_aside(self, result: SetAside, path: str) -> str:
         return f"{self._out}/{result.folder}/{posixpath.basename(path)}"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
+from sfdi_dist.report.tables import MAY_LACK_FACES
 from sfdi_dist.runs import console
 from sfdi_dist.runs.output import Output
 from sfdi_dist.runs.planning import SampleWork, inputs_digest, plan_changes
@@ -63,6 +64,7 @@ class Watch:
         self._unsaved: set[str] = set()
         self._is_page_behind = True
         self._next_page = 0.0
+        self._show_problems()
         self._plan(study.samples)
 
     def run(self) -> None:
@@ -76,8 +78,9 @@ class Watch:
 
     def step(self) -> bool:
         """Look for changes, bring the page up to date, and map one scan if any is ready. Returns whether one was."""
-        self._plan(self._study.refresh())
-        self._show_problems()
+        touched = self._study.refresh()
+        self._show_problems()  # first, as planning may write the page
+        self._plan(touched)
         name = self._next_ready()
         if self._is_page_behind and (name is None or time.monotonic() > self._next_page):
             self._write_page()
@@ -137,6 +140,7 @@ class Watch:
 
     def _show_problems(self) -> None:
         problems = self._study.problems
+        self._stage.summary[MAY_LACK_FACES] = self._study.may_lack_faces
         if problems == self._stage.warnings:
             return
         for problem in problems:

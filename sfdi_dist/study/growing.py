@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.storage import files
 from sfdi_dist.storage.changes import Changes, folders_above
+from sfdi_dist.storage.polling import PolledChanges
 from sfdi_dist.study.channels import as_stored, with_kept_exposures
 from sfdi_dist.study.contradictions import contradictions, miscounted_values
 from sfdi_dist.study.documents import explained, read_yaml
@@ -77,6 +78,7 @@ class GrowingStudy:
         self._require = require
         self._is_result = is_result
         self._changes = Changes()
+        self._polled_changes = PolledChanges(skips=is_result)
         self._changed_paths: set[str] = set()  # kept until they have been dealt with, as S3 may be out of reach
 
         self._name_by_key: dict[str, str] = {}
@@ -105,6 +107,11 @@ class GrowingStudy:
         return self._table is not None and bool(self._problems["samples"])
 
     @property
+    def may_lack_faces(self) -> bool:
+        """Whether a problem may keep a face out of its specimen. Each match of a glob is a specimen by itself."""
+        return bool(self.problems) and not self._glob
+
+    @property
     def reads_s3(self) -> bool:
         """Whether `refresh` makes requests to S3."""
         return files.is_remote(self._table or self.path) or files.is_remote(self.path) or self._changes.lists_s3
@@ -121,6 +128,7 @@ class GrowingStudy:
         """Look for changes, and return the names of the samples that may have come, changed or gone."""
         touched = self._after_edits() | self._after_new_setup_files()
         try:
+            self._changed_paths |= self._polled_changes.since_last_time()
             self._changed_paths |= self._changes.since_last_time()
             if self._changed_paths:
                 touched |= self._after_new_files(self._changed_paths)
@@ -132,6 +140,10 @@ class GrowingStudy:
 
     def _with(self, samples: list[Sample]) -> Study:
         return self._study.model_copy(update={"samples": samples})
+
+    def _watch(self, folder: str) -> None:
+        self._changes.watch(folder)
+        self._polled_changes.watch(folder)
 
     def _stamps(self) -> list[str]:
         return [_stamp_if_there(path) for path in (self.path, self._table) if path]
@@ -191,7 +203,7 @@ class GrowingStudy:
             if is_glob(split_name(source)[0]):
                 self._glob = source
                 self._matches_folders = written.endswith(("/", "\\"))
-                self._changes.watch(posixpath.dirname(_fixed_start(source)))
+                self._watch(posixpath.dirname(_fixed_start(source)))
             else:
                 self._table = source
 
@@ -288,7 +300,7 @@ class GrowingStudy:
             self._names_by_start[start].add(name)
             for folder in folders_above(start):
                 self._names_by_folder[folder].add(name)
-            self._changes.watch(self._folder_to_watch(start))
+            self._watch(self._folder_to_watch(start))
         return []
 
     def _folder_to_watch(self, start: str) -> str:

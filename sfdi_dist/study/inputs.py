@@ -21,6 +21,8 @@ def input_files(owner: Setup | Sample) -> list[str]:
 
 def input_fingerprint(owner: Setup | Sample) -> str:
     """A digest that changes with any of its files, and with any field but those that only describe a sample."""
+    if isinstance(owner, Sample) and owner.expected and not files.exists(split_name(owner.expected)[0]):
+        owner = owner.model_copy(update={"expected": None})  # the scan can be mapped without it
     fields = owner.model_dump(exclude=set(SAMPLE_DESCRIPTIONS))
     stamps = [(path, files.stamp(path)) for path in input_files(owner)]
     return files.fingerprint(fields, stamps)

@@ -12,6 +12,7 @@ from sfdi_dist.acquisition.height_calibration import read_height_calibration
 from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.mapping.mapper import Mapper
+from sfdi_dist.mapping.specimen import specimen_of
 from sfdi_dist.optics.fringes import phasors_of
 from sfdi_dist.optics.light import reflectance
 from sfdi_dist.optics.phase import unwrapped_shift
@@ -238,3 +239,15 @@ def test_the_real_bottles_phase_has_no_jump_along_its_body():
     # Three phases have the projector's ripple, but nowhere another count of whole turns.
     difference = of_three - of_twelve
     assert np.nanmax(np.abs(difference - np.nanmedian(difference))) < np.pi / 2
+
+
+def test_a_backdrop_without_a_given_height_is_no_specimen(tmp_path):
+    truth = SMALL_DOME.specimen(0)
+    tissue = truth.classes > 0
+    height_mm = np.where(tissue, truth.height_mm, np.nan)
+    height_mm[60:68, 60:68] = np.nan
+    tifffile.imwrite(tmp_path / "height.tif", height_mm)
+    study = written(SMALL_DOME, tmp_path, sample={"height": str(tmp_path / "height.tif")})
+    scan = scan_of(study)
+    assert np.mean(specimen_of(scan, study.instrument()) == tissue) > 0.97 > tissue.mean()
+    assert np.isnan(scan.cube[..., 60:68, 60:68]).all()

@@ -47,7 +47,15 @@ def test_known_reflectance_is_found_at_every_pixel(scan):
     found = scan(snapshots(SAMPLE_RD, 1))
     assert_reflectance(found.cube, SAMPLE_RD)
     assert not found.quality.any()
-    assert not found.warnings
+    (warning,) = found.warnings
+    assert "no dark frames" in warning
+
+
+def test_dark_frames_end_the_warning(lab, scan):
+    lab.save("dark.tif", np.zeros((64, 200), np.uint16))
+    frames = snapshots(SAMPLE_RD, 1)
+    dark = {"dark": "dark.tif"}
+    assert scan(frames, dark, dark).warnings == scan(frames, **dark).warnings == []
 
 
 def test_dark_frames_exposure_repeats_and_use(lab, scan):

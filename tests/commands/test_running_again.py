@@ -10,13 +10,15 @@ from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import tifffile
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sfdi_dist.cluster import mapping as on_cluster
 from sfdi_dist.cluster.connection import Cluster
-from sfdi_dist.commands import ingest, properties, synthesize
+from sfdi_dist.commands import ingest, properties, synthesize, train
 from sfdi_dist.commands import map as map_command
 from sfdi_dist.commands import run as run_command
 from sfdi_dist.commands.options import Options
@@ -29,6 +31,7 @@ from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Outcome, RunRecord
 from sfdi_dist.training.groups import ingested
+from sfdi_dist.training.whole_scans import whole_scans
 from tests.helpers import ROOT, read_json, simulated_sample, variant_of
 
 MODEL = ROOT / "tests/storage/format-1/model"
@@ -93,7 +96,11 @@ def worked_on(monkeypatch):
     def map_sample(mapper, setup, sample, out):
         names.append(sample.sample)
         files.size(sample.images)
-        file_names = ["mua.ome.tif", "margins.json" if mapper.card else "musp.ome.tif"]
+        file_names = ["mua.ome.tif"]
+        if mapper.card:
+            file_names.append("margins.json")
+        if mapper.settings.maps.save_reflectance:
+            file_names.append("reflectance.ome.tif")
         paths = [f"samples/{sample.sample}/{name}" for name in file_names]
         for path in paths:
             files.write_bytes(f"{out}/{path}", mapper.fingerprint.encode())
@@ -224,6 +231,44 @@ def test_property_maps_do_not_replace_margin_maps(lab, worked_on):
     assert not worked_on and lab.contents("samples/a/*") == before and not (lab.out / "set-aside").exists()
 
 
+def test_a_saved_cube_outlasts_maps_without_one(lab, worked_on):
+    lab.settings["maps"] = {"save_reflectance": True}
+    lab.run("properties")
+    before = lab.contents("samples/a/*")
+    lab.settings["maps"] = {"bin": 2}
+    lab.run("properties")
+    assert lab.contents("set-aside/a/*/*") == {"reflectance.ome.tif": before["reflectance.ome.tif"]}
+    lab.settings["maps"] = {"save_reflectance": True}
+    lab.run("properties")
+    assert lab.contents("samples/a/*") == before and not (lab.out / "set-aside").exists()
+
+
+def test_a_shard_outlasts_an_ingest_that_gives_none_and_says_why(lab, worked_on):
+    lab.run("ingest")
+    shard = lab.contents("patches/sample-a.*")
+    frames = tifffile.imread(lab.drive / "a.tif")
+    frames[..., ::2, ::2] = np.iinfo(frames.dtype).max
+    tifffile.imwrite(lab.drive / "a.tif", frames, photometric="minisblack")
+    assert lab.run("ingest") == 0
+    assert shard and lab.contents("set-aside/a/*/*") == shard and not lab.contents("patches/sample-a.*")
+    assert "are flagged" in lab.rows()["a"]["notes"]
+
+
+def test_a_sample_without_labels_is_ingested_while_it_has_a_pathology(lab, worked_on):
+    def stored_after_ingest():
+        lab.run("ingest")
+        return {scan.sample for scan in whole_scans(RunRecord.read(str(lab.out)), str(lab.out))}
+
+    del lab.samples[0]["labels"]
+    lab.run("map")
+    assert stored_after_ingest() == {"b"}
+    lab.samples[0]["pathology"] = "positive"
+    assert stored_after_ingest() == EVERY
+    assert lab.rows()["a"]["status"] == "done"  # its maps still stand
+    del lab.samples[0]["pathology"]
+    assert stored_after_ingest() == {"b"}
+
+
 class Killed(BaseException):
     pass
 
@@ -267,7 +312,7 @@ def test_maps_of_a_scan_that_was_replaced_are_marked_stale(lab, worked_on):
     assert lab.rows()["a"]["status"] == "done"
 
 
-def test_run_keeps_its_model_while_a_training_scan_is_absent(lab, worked_on):
+def test_run_and_train_keep_the_model_while_a_training_scan_is_absent(lab, worked_on):
     lab.run("ingest")
     shutil.copytree(MODEL, lab.out / "model")
     record = RunRecord.read(str(lab.out))
@@ -275,6 +320,8 @@ def test_run_keeps_its_model_while_a_training_scan_is_absent(lab, worked_on):
     record.write(str(lab.out))
     with lab.unplugged(), pytest.raises(SfdiError, match="left as they are"):
         lab.run("run")
+    with pytest.raises(SfdiError, match="left as they are"):
+        train.main(str(lab.out), Options())
     assert lab.contents("model/*") == {path.name: path.read_bytes() for path in MODEL.iterdir()}
 
 

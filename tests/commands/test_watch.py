@@ -22,6 +22,8 @@ from sfdi_dist.settings import Settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.storage import files
+from sfdi_dist.storage.changes import Changes
+from sfdi_dist.storage.record import Outcome
 from sfdi_dist.study.arrival import looks_whole
 from sfdi_dist.study.growing import GrowingStudy
 from sfdi_dist.study.loading import load_study
@@ -184,6 +186,33 @@ def test_a_table_grows_and_survives_a_slip(lab, theatre):
     table.write_text("sample,images,specimen\na,scan.tif,L1\nc,scan.tif,L2\n")
     room.until_shown(a="done", c="done")
     assert room.attempts == ["a", "b", "c"]
+
+
+def test_no_specimen_is_clear_while_a_row_is_wrong(lab, theatre, monkeypatch):
+    def verdict():
+        text = (lab.folder / "out/verdicts.csv").read_text("utf-8-sig")
+        return [row["status"] for row in csv.DictReader(text.splitlines())]
+
+    monkeypatch.setattr(Theatre, "map_one", lambda *_: Outcome(status="done", summary={"status": "clear"}))
+    table = lab.folder / "samples.csv"
+    table.write_text("sample,images,specimen\na,scan.tif,L1\nb,,L1\n")
+    room = theatre("samples.csv")
+    room.until_shown(a="clear")
+    assert verdict() == ["indeterminate"]
+    table.write_text("sample,images,specimen\na,scan.tif,L1\nb,scan.tif,L1\n")
+    room.until_shown(a="clear", b="clear")
+    assert verdict() == ["clear"]
+
+
+def test_an_inbox_that_reports_no_changes_is_looked_at(lab, theatre, monkeypatch):
+    monkeypatch.setattr(Changes, "since_last_time", lambda self: set())
+    monkeypatch.setattr("sfdi_dist.storage.polling._SHORTEST_PAUSE_S", 0.1)
+    room = theatre("inbox/*.tif")
+    room.until_shown()
+    lab.save("inbox/a.tif", lab.frames)
+    room.until_shown(a="done")
+    (lab.folder / "inbox/a.tif").write_bytes(b"not a picture")
+    room.until_shown(a="failed")
 
 
 def test_the_study_file_may_be_broken_and_changed(lab, theatre):

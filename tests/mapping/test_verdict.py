@@ -147,3 +147,12 @@ def test_a_model_of_phase_stepped_scans_clears_no_snapshot(mapper, tmp_path):
     margins = judge(Evidence(benign, SPECIMEN, nowhere, nowhere, pixel_size_mm=0.125, view="surface"), rule).margins
     assert margins.status == "indeterminate"
     assert "snapshot" in margins.reason
+
+
+def test_margins_json_holds_the_warnings(mapper, tmp_path):
+    study = study_of_a_disc(tmp_path)
+    assert margins_of(mapper, study, tmp_path)["warnings"] == []
+    sample = study.samples[0].model_copy(update={"expected": str(tmp_path / "absent.csv")})
+    study = study.model_copy(update={"samples": [sample]})
+    (warning,) = margins_of(mapper, study, tmp_path)["warnings"]
+    assert "absent.csv" in warning

@@ -170,6 +170,9 @@ def test_flat_light_at_zero_frequency_uses_the_mean_level_less_the_dark(lab):
     lab.save("dark.tif", np.full((96, 120), 1000, "u2"))
     scan = lab.scan(reference={"properties": None, "reflectance": known.tolist()}, dark="dark.tif")
     assert np.nanmedian(scan.cube[:, 0]) == pytest.approx(0.5 * 5000 / 20000, rel=1e-3)
+    without_dark = lab.scan(reference={"properties": None, "reflectance": known.tolist()})
+    (warning,) = set(without_dark.warnings) - set(scan.warnings)
+    assert "flat light" in warning and "no dark frames" in warning
 
 
 def test_a_reference_for_each_day_and_exposures_for_each_wavelength(lab):

@@ -7,6 +7,7 @@ from sfdi_dist.acquisition.calibration import Calibration, exposures, read_calib
 from sfdi_dist.acquisition.digests import content_digests
 from sfdi_dist.acquisition.flat_light import flat_light_level
 from sfdi_dist.acquisition.measurement import Measurement, about, refuse_if_any
+from sfdi_dist.acquisition.modes.dark_frames import missing_dark_frames
 from sfdi_dist.acquisition.noise import FrameNoise, variance_of_ratio
 from sfdi_dist.acquisition.repairs.mended import Mended
 from sfdi_dist.acquisition.repairs.mending import mend_sample
@@ -88,6 +89,9 @@ def measure_frames(frames: np.ndarray, calibration: Calibration, setup: Setup, s
     cube[wavelength, :, row, column] = np.nan
     noise = FrameNoise.of(frames, quality, setup.frequencies_per_mm, flat, flat_level)
     mended.mark(cube, quality)
+    warnings = calibration.warnings + about(source, mended.notes)
+    if flat.any():
+        warnings += missing_dark_frames(setup, sample, "flat light at fx = 0")
     return Measurement(
         source=source,
         cube=cube,
@@ -96,7 +100,7 @@ def measure_frames(frames: np.ndarray, calibration: Calibration, setup: Setup, s
         remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
         problems=about(source, faults),
         stripes=stepped_stripes(frames, reference.frames, calibration.fringes.pitch),
-        warnings=calibration.warnings + about(source, mended.notes),
+        warnings=warnings,
         relative_variance=variance_of_ratio(noise.relative_variance, calibration.noise.relative_variance),
     )
 

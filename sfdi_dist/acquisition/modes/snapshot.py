@@ -14,6 +14,7 @@ from sfdi_dist.acquisition.calibration import exposures
 from sfdi_dist.acquisition.checks import channel_name
 from sfdi_dist.acquisition.digests import content_digests
 from sfdi_dist.acquisition.measurement import Measurement, about
+from sfdi_dist.acquisition.modes.dark_frames import missing_dark_frames
 from sfdi_dist.acquisition.noise import Window, variance_of_ratio
 from sfdi_dist.acquisition.order import with_axes_of
 from sfdi_dist.acquisition.snapshot_noise import SnapshotNoise
@@ -116,7 +117,7 @@ def measure_snapshots(frames: np.ndarray, reference: SnapshotReference, setup: S
         quality=quality,
         digests=content_digests(frames),
         remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
-        warnings=reference.warnings + about(source, notes),
+        warnings=reference.warnings + about(source, notes) + missing_dark_frames(setup, sample, "snapshots"),
         relative_variance=variance_of_ratio(noise.relative_variance, reference_noise.relative_variance),
         noise_shared_by=noise.shared_by,
         stripes=Stripes(
