@@ -162,6 +162,13 @@ def baselines(seed: int) -> None:
     against_baselines(TRAINING, "Texture differs", seed)
 
 
+def patches(seed: int) -> None:
+    """The same patients, mapped by the autoencoder's patches and their context."""
+    model = trained(*shards_of(TRAINING), {"seed": seed, "segmenter": None})
+    row = table(f"Texture differs, seed {seed}", "Balanced error", "Closest margin's median error (mm)")
+    row("maps made of patches", *pixel_error_and_margin(model, unseen(TRAINING, 0, 40, view="slice")))
+
+
 def left_out(seed: int) -> None:
     row = table(f"Left out of training, seed {seed}", "Its area uncalled (%)", "The other tissues' (%)")
     cohort = unseen(TRAINING, 0, 40, view="slice")
@@ -200,7 +207,7 @@ def ph2(seed: int) -> None:
     row("AUC by lesion", roc_auc_score([result.truth == "positive" for result in results], ranks))
 
 
-SECTIONS = {section.__name__: section for section in (ph2, texture, spread, spectrum, baselines, left_out)}
+SECTIONS = {section.__name__: section for section in (ph2, texture, spread, spectrum, baselines, patches, left_out)}
 
 
 def main() -> None:
