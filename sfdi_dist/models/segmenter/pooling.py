@@ -47,20 +47,21 @@ def _weigh(start: int, stop: int, guide: np.ndarray, coverage: np.ndarray, step:
 @kernel
 def _average(start: int, stop: int, values: np.ndarray, shares: np.ndarray, step: int, out: np.ndarray) -> None:
     """Fill rows `start` to `stop` of `out` with sums of `values` (row, column, layer), by `shares` of neighbours."""
-    _, columns, layers = values.shape
+    rows, columns, layers = values.shape
+    flat_values = values.reshape(-1)
+    firsts = np.empty(_NEIGHBOURS, np.uint64)  # where each neighbour's layers start in `flat_values`
     for y in range(start, stop):
         for x in range(columns):
-            mean = out[y, x]
-            for layer in range(layers):
-                mean[layer] = 0
             for neighbour in range(_NEIGHBOURS):
-                share = shares[y, x, neighbour]
-                if share > 0:  # it is zero outside the grid
-                    down = neighbour // 3 - 1
-                    across = neighbour % 3 - 1
-                    other = values[y + down * step, x + across * step]
-                    for layer in range(layers):
-                        mean[layer] += share * other[layer]
+                # A neighbour outside the grid has no share, so any cell can stand in for it.
+                row = min(max(y + (neighbour // 3 - 1) * step, 0), rows - 1)
+                column = min(max(x + (neighbour % 3 - 1) * step, 0), columns - 1)
+                firsts[neighbour] = (row * columns + column) * layers
+            for layer in range(np.uint64(layers)):
+                total = f32(0)
+                for neighbour in range(_NEIGHBOURS):
+                    total += shares[y, x, neighbour] * flat_values[firsts[neighbour] + layer]
+                out[y, x, layer] = total
 
 
 class Neighbourhoods:
