@@ -76,7 +76,7 @@ def test_resampling_keeps_the_scene_in_place_and_its_holes(pixel_size_mm):
 
 def test_a_stored_model_maps_a_second_instrument_as_it_maps_its_own():
     mapper = Mapper(Settings(), MODEL, ModelCard.read(MODEL))
-    own_setup = Setup(**FIRST.model_dump(exclude={"crossed_polarisers"}))
+    own_setup = Setup(**FIRST.model_dump(exclude={"crossed_polarisers", "single_snapshot"}))
     own = mapper.calls(Scan(scene(0.125), np.zeros((1, 96, 96), np.uint8), 0), own_setup).probabilities
 
     setup = Setup(**SECOND, pixel_size_mm=1 / 12)

@@ -56,7 +56,8 @@ def test_stored_digests_keep_their_meaning():
 
 
 def test_scans_are_known_by_content_and_patients_however_they_are_typed():
-    split = listed_plan("fast").digested_split()
+    assert listed_plan("fast").digested_split().role_of(None, {"scan of Val-1"}) == "training"  # of the segmenter
+    split = listed_plan("paper").digested_split()
     assert split.role_of("corrected name", {"scan of Ann-2", "another frame"}) == "training"
     assert split.role_of(None, {"scan of Val-1"}) == "validation"
     assert split.role_of("Val", {"scan of Ann-1"}) == "training"
