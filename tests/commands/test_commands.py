@@ -135,7 +135,8 @@ def test_names_stay_text(cohort, run, tmp_path):
     for name in ("=1+1", "Müller 03", "a[1] #%"):
         study = variant_of(cohort, tmp_path, [simulated_sample(cohort, 0, sample=name, patient="<b>x</b>")])
         assert map_command.main(str(study), str(run / "model"), str(tmp_path / "out"), Options()) == 0
-        assert read_json(tmp_path / "out/samples" / name / "margins.json")["trained_on_patient"] is False
+        # A training scan is known by its content, whatever it is named.
+        assert read_json(tmp_path / "out/samples" / name / "margins.json")["trained_on_patient"] is True
         for page in (tmp_path / "out/report.html", tmp_path / "out/samples" / name / "report.html"):
             assert "<b>x" not in page.read_text(encoding="utf-8") and "&lt;b&gt;x" in page.read_text(encoding="utf-8")
         with (tmp_path / "out/specimens.csv").open(encoding="utf-8-sig") as file:

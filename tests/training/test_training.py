@@ -22,7 +22,7 @@ from sfdi_dist.training.pool import Pool
 from sfdi_dist.training.session import StepSession
 from sfdi_dist.training.trainer import Trainer
 from sfdi_dist.training.workers import WorkerGroup
-from tests.helpers import BRIEFEST
+from tests.helpers import BRIEFEST, read_json
 from tests.training.listed import listed_plan
 
 
@@ -77,8 +77,9 @@ def test_retexturing_changes_the_texture_but_not_the_level_or_the_voids():
     np.testing.assert_array_equal(retextured(patches, rng) == 0, patches == 0)
 
 
-def test_both_novelty_scores_tell_a_woven_texture_that_training_never_showed(shards, model):
-    groups = [group for group in shards[1] if model.card.role_of(group.patient) == "validation"]
+def test_both_novelty_scores_tell_a_woven_texture_that_training_never_showed(run, shards, model):
+    held_apart = read_json(run / "run.json")["stages"]["train"]["summary"]["split"]["validation"]
+    groups = [group for group in shards[1] if group.patient in held_apart]
     rng = np.random.default_rng(0)
     patches, _ = augmented_batch(Pool(groups, model.standardiser, 100, rng), TURNS_ONLY, rng, 256)
     patches = patches[patches.all(axis=(1, 2, 3))]
