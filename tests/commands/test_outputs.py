@@ -69,7 +69,7 @@ def test_margins_and_geojson_agree(run, model):
     folder = run / "samples" / patient.removeprefix("patient-")
     margins, features = read_json(folder / "margins.json"), read_json(folder / "regions.geojson")["features"]
     assert (margins["status"], margins["closest_margin_mm"], margins["trained_on_patient"]) == ("positive", None, True)
-    assert (margins["threshold"], margins["smallest_region_mm2"]) == (model.card.threshold, 1)
+    assert (margins["threshold"], margins["smallest_region_mm2"]) == (model.card.verdict.threshold, 1)
     areas = [shapely.geometry.shape(feature["geometry"]).area * 0.125**2 for feature in features]
     assert areas == pytest.approx([region["area_mm2"] for region in margins["regions"]])
     assert sum(areas) == pytest.approx(margins["malignant_area_mm2"])
@@ -129,8 +129,8 @@ def test_pages_are_self_contained_and_say_whose_scores_they_show(run):
     )
     assert base64.b64decode(re.search(r'text/csv;base64,([^"]*)', page)[1]) == (run / "specimens.csv").read_bytes()
     with (run / "specimens.csv").open(encoding="utf-8-sig") as file:
-        areas = [float(row["malignant_area_mm2"]) for row in csv.DictReader(file)]
-    assert len(areas) == 10 and areas == sorted(areas, reverse=True)
+        scores = [float(row["score"]) for row in csv.DictReader(file)]
+    assert len(scores) == 10 and scores == sorted(scores, reverse=True)
 
 
 def test_a_scan_that_names_no_specimen_is_its_own(run):
