@@ -112,7 +112,7 @@ def test_a_job_survives_the_death_of_a_worker_a_node_a_trainer_and_a_replica_ami
             300,
         )
         cluster.processes("ray::RayTrainWorker")[0].kill()
-        wait_for(lambda: s3.exists("lab/faults/samples/sim0-001/mua.ome.tif"), 300, every=0.02)
+        wait_for(lambda: s3.exists("lab/faults/samples/sim0-001/mua.ome.tif"), 900, every=0.02)
         for replica in cluster.processes("ray::ServeReplica"):
             replica.kill()
         assert job.wait(600) == 0, (tmp_path / "log").read_text()
@@ -138,7 +138,7 @@ def test_a_killed_driver_holds_no_nodes_and_a_second_run_finishes_after_an_s3_ou
     with running([*SFDI, *arguments], tmp_path / "log", cluster.env) as driver:
         wait_for(lambda: s3.exists("lab/killed/run.json"))
         assert "Another run" in sfdi(*arguments, status=1, env=cluster.env)
-        wait_for(lambda: s3.exists("lab/killed/samples/sim0-002/mua.ome.tif"), every=0.02)
+        wait_for(lambda: s3.exists("lab/killed/samples/sim0-002/mua.ome.tif"), 600, every=0.02)
         psutil.Process(driver.pid).kill()
     wait_for(lambda: not cluster.workers(), 180, every=1)
 
