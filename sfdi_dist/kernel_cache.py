@@ -6,35 +6,63 @@ from the live function, not from its files: that needs no parsing, and an edit r
 """
 
 import hashlib
+import logging
+import os
 import sys
 from enum import EnumMeta
+from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numba
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile, InTreeCacheLocator
 from numba.extending import is_jitted
+from platformdirs import user_cache_dir
 
 
 def cache_on_disk(kernel: Any) -> Any:
-    """Make a function from `njit` keep its machine code between runs, in Numba's usual folder, and return it."""
+    """Make a function from `njit` keep its machine code between runs, and return it."""
     if is_jitted(kernel):  # it is a plain function under NUMBA_DISABLE_JIT
         kernel._cache = _KernelCache(kernel)
     return kernel
 
 
+class _UserFolder(InTreeCacheLocator):
+    """One folder for every copy of the source. Numba's own are by path, and a Ray job gets a new path with each edit."""
+
+    def get_cache_path(self) -> str:
+        return os.environ.get("NUMBA_CACHE_DIR") or os.path.join(user_cache_dir("sfdi-dist"), "kernels")
+
+
+class _Storage(CompileResultCacheImpl):
+    _locator_classes = (_UserFolder, InTreeCacheLocator)  # Numba takes the first that it can write to
+
+
+@cache
+def _say_once_that_we_compile() -> None:
+    logging.getLogger(__name__).warning("Compiling for this processor. That takes up to a minute, and only once.")
+
+
 class _KernelCache(FunctionCache):
+    _impl_class = _Storage
+
     def __init__(self, kernel: Any) -> None:
         super().__init__(kernel.py_func)
         self._kernel = kernel
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         # Numba calls this before each compilation. Any earlier, the kernel's helpers may not be defined yet.
-        description = _describe(self._kernel, set())
+        processor = target_context.codegen().magic_tuple()
+        # A file for each signature, too: processes that add to one index at once can mix up its entries.
+        description = f"{_describe(self._kernel, set())} {signature!r} {processor} {numba.__version__}"
         digest = hashlib.sha256(description.encode()).hexdigest()[:16]
         name = f"{self._kernel.__module__}.{self._kernel.__name__}-{digest}.{sys.implementation.cache_tag}"
         self._cache_file = IndexDataCacheFile(self.cache_path, name, source_stamp=digest)
-        return super().load_overload(signature, target_context)
+        compiled = super().load_overload(signature, target_context)
+        if compiled is None:
+            _say_once_that_we_compile()
+        return compiled
 
 
 def _describe(value: Any, seen: set[FunctionType]) -> str:

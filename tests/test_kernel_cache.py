@@ -66,14 +66,22 @@ def main():
 
 
 def test_an_edit_recompiles_the_kernels_that_it_changes_and_no_others(tmp_path):
-    (tmp_path / "lab").mkdir()
-
     def values_and_cached(helpers, kernels, seed):
-        (tmp_path / "lab/helpers.py").write_text(helpers)
-        (tmp_path / "lab/kernels.py").write_text(kernels)
-        environment = os.environ | {"PYTHONPATH": str(Path(sfdi_dist.__file__).parents[1]), "PYTHONHASHSEED": seed}
+        working_folder = tmp_path / seed  # a new one each time, as a Ray job's is
+        (working_folder / "lab").mkdir(parents=True)
+        (working_folder / "lab/helpers.py").write_text(helpers)
+        (working_folder / "lab/kernels.py").write_text(kernels)
+        environment = os.environ | {
+            "PYTHONPATH": str(Path(sfdi_dist.__file__).parents[1]),
+            "PYTHONHASHSEED": seed,
+            "NUMBA_CACHE_DIR": "",
+            "XDG_CACHE_HOME": str(tmp_path),
+        }
         command = [sys.executable, "-B", "-c", "from lab.kernels import main; main()"]
-        return json.loads(subprocess.check_output(command, cwd=tmp_path, env=environment))
+        done = subprocess.run(command, cwd=working_folder, env=environment, capture_output=True, text=True, check=True)
+        values, cached = json.loads(done.stdout)
+        assert done.stderr.count("Compiling for this processor") == (0 if len(cached) == len(values) else 1)
+        return [values, cached]
 
     assert values_and_cached(HELPERS, KERNELS, "1") == [[4, 10, 6, 10, 100, 1], []]
 
