@@ -1,4 +1,6 @@
-"""Arrays as users pass them."""
+"""Arrays as users pass them, and in batches."""
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,3 +48,8 @@ def _holds_a_mask(values: object) -> bool:
     if isinstance(values, list | tuple):
         return any(_holds_a_mask(item) for item in values)
     return isinstance(values, np.ma.MaskedArray)
+
+
+def in_batches(function: Callable[[np.ndarray], np.ndarray], array: np.ndarray, size: int = 128) -> np.ndarray:
+    """Apply a function to `size` rows at a time, which bounds its working memory, and join the results."""
+    return np.concatenate([function(array[start : start + size]) for start in range(0, len(array), size)])

@@ -29,7 +29,7 @@ def cache_on_disk(kernel: Any) -> Any:
 
 
 class _UserFolder(InTreeCacheLocator):
-    """One folder for every copy of the source. Numba's own are by path, and a Ray job gets a new path with each edit."""
+    """One folder for every copy of the source. Numba's own are by path, and each Ray job can have a new one."""
 
     def get_cache_path(self) -> str:
         return os.environ.get("NUMBA_CACHE_DIR") or os.path.join(user_cache_dir("sfdi-dist"), "kernels")

@@ -1,11 +1,12 @@
 """What the Numba kernels share: compiler options, threads, and a log and exp that vectorise."""
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numba import njit
@@ -18,6 +19,9 @@ _OPTIONS = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
 
 # Numba widens arithmetic to 64 bits unless every operand is cast, and a vector then holds half as many values.
 f32: Any = np.float32  # also applied to arrays, which its stubs do not allow
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _CACHE_LINE_BYTES = 64
 
@@ -74,10 +78,36 @@ def in_parallel(work: Callable[..., None], count: int, *arguments: Any, grain: i
     """
     shares = max(1, min(thread_count(), count // grain))
     bounds = [count * share // shares for share in range(shares + 1)]
-    running = [_pool().submit(work, start, stop, *arguments) for start, stop in pairwise(bounds[1:])]
-    work(bounds[0], bounds[1], *arguments)  # the first share is this thread's
-    for future in running:
-        future.result()
+    each_in_parallel(lambda share: work(*share, *arguments), pairwise(bounds))
+
+
+def each_in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`function` of each item, in order. This thread and the pool's take the items one by one.
+
+    `function` may itself work in parallel: no thread waits for an item that another has not begun.
+    """
+    waiting = deque(enumerate(items))
+    count = len(waiting)
+    results: dict[int, Result] = {}
+
+    def take_items() -> None:
+        while True:
+            try:
+                position, item = waiting.popleft()
+            except IndexError:
+                return
+            results[position] = function(item)
+
+    helpers = [_pool().submit(take_items) for _ in range(min(count, thread_count()) - 1)]
+    try:
+        take_items()
+    finally:
+        waiting.clear()  # after an error
+        begun = [helper for helper in helpers if not helper.cancel()]
+        wait(begun)
+    for helper in begun:
+        helper.result()
+    return [results[position] for position in range(count)]
 
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:

@@ -17,6 +17,7 @@ from pydantic import (
 from sfdi_dist.errors import UsageError
 
 PATCH = 31  # pixels along a patch's side
+SHARED_STRIDE = 4  # pixels between the windows that the shared encoder describes
 SUBDIFFUSE_FROM = 0.5  # mm⁻¹; from here R depends on the phase function
 CONVENTIONAL_GAMMA = 1.9  # assumed where the frequencies are too low to tell
 _FREQUENCIES_FOR_GAMMA = 3  # one for each of μa, μs′ and γ
@@ -181,7 +182,7 @@ class Maps(Strict):
 class Settings(Strict):
     """All that a settings file or the command line can choose. The defaults are the `fast` preset."""
 
-    preset: Literal["fast", "paper", "beta-vae", "spectrum"] = "fast"
+    preset: Literal["fast", "paper", "paper-small", "beta-vae", "spectrum"] = "fast"
     seed: NonNegativeInt = 0
     light_model: Literal["transport", "analytic"] = "transport"
     solver: Literal["fast", "fit", "network"] = "fast"
@@ -230,6 +231,24 @@ PRESETS: dict[str, dict[str, Any]] = {
         "embedding": {"steps": 10_000, "learning_rate": 1e-4, "layers": 8, "units": 500},
         "training": {"checkpoint_every": 2000},
         "maps": {"stride": 16},
+    },
+    "paper-small": {
+        "augmentation": _NO_AUGMENTATION,
+        "autoencoder": {
+            "kind": "dense-convolutional",
+            "steps": 3000,
+            "batch": 16,
+            "learning_rate": 3e-3,
+            "layers": 1,
+            "units": 192,
+            "latent": 48,
+            "maps": 4,
+            "projection": 32,
+            "clamping": True,
+            "feature_matching": 0.05,
+        },
+        "classifier": {"steps": 1000, "learning_rate": 1e-3, "layers": 2, "units": 64},
+        "maps": {"stride": 8},
     },
     "beta-vae": {
         "augmentation": _NO_AUGMENTATION,

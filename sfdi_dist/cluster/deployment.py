@@ -10,11 +10,12 @@ import ray
 from ray import serve
 
 from sfdi_dist.cluster import internals
-from sfdi_dist.cluster.capacity import Capacity, Needs
+from sfdi_dist.cluster.capacity import Capacity, Needs, memory_for
 from sfdi_dist.cluster.map_replica import HeldModel, MapReplica, ModelKeeper
 from sfdi_dist.cluster.replicas import Replicas, why_none_started
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.mapping.mapper import Mapper
+from sfdi_dist.models.export import snapshot
 from sfdi_dist.settings import Settings
 from sfdi_dist.study.readers import LARGEST_SCAN
 
@@ -63,9 +64,15 @@ def _mapper_application(settings: Settings, model: HeldModel, needs: Needs, scal
     return deployment.bind(settings, model, most_bytes, warm_up=scaling.is_service)
 
 
+def replica_needs(settings: Settings, gpus: int, input_bytes: int) -> Needs:
+    """What one replica reserves. Only a GPU and the `network` solver need TensorFlow."""
+    tensorflow = gpus > 0 or settings.solver == "network"
+    return Needs(gpus=gpus, memory=memory_for(input_bytes, tensorflow=tensorflow))
+
+
 @contextmanager
 def deployed(
-    mapper: Mapper, capacity: Capacity, memory: int, scaling: Scaling, most_bytes: int = LARGEST_SCAN
+    mapper: Mapper, capacity: Capacity, input_bytes: int, scaling: Scaling, most_bytes: int = LARGEST_SCAN
 ) -> Iterator[Replicas]:
     """Replicas of a mapper that has a model, for the length of the block. The first is ready when it starts.
 
@@ -74,16 +81,16 @@ def deployed(
     Args:
         mapper: Gives the settings and the model.
         capacity: The cluster's, which limits the number of replicas.
-        memory: The bytes that each replica reserves.
+        input_bytes: The size of a usual scan's files, by which each replica reserves memory.
         scaling: How many replicas there may be.
         most_bytes: The size of the largest scan to accept, once decoded.
     """
     assert mapper.card and mapper.model_folder
-    needs = Needs(gpus=capacity.gpus_for(mapper.settings.gpus), memory=memory)
+    needs = replica_needs(mapper.settings, capacity.gpus_for(mapper.settings.gpus), input_bytes)
     needs = capacity.require(needs, 1, "Mapping")
     most_replicas = min(scaling.most_replicas, capacity.room_for(needs), _MOST_REPLICAS)
     scaling = replace(scaling, most_replicas=most_replicas)
-    model = HeldModel(mapper.card, ray.put(mapper.card.snapshot(mapper.model_folder)))
+    model = HeldModel(mapper.card, ray.put(snapshot(mapper.card, mapper.model_folder)))
     application = _mapper_application(mapper.settings, model, needs, scaling, most_bytes)
 
     if not serve.status().applications:

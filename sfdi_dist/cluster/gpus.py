@@ -2,6 +2,7 @@
 
 import ctypes.util
 import os
+import shutil
 import socket
 from importlib.util import find_spec
 
@@ -15,6 +16,12 @@ def has_cuda_libraries() -> bool:
     if find_spec("nvidia") and find_spec("nvidia.cudnn"):
         return True
     return ctypes.util.find_library("cudnn") is not None
+
+
+def has_usable_gpu() -> bool:
+    """Whether this machine has NVIDIA's driver and TensorFlow's libraries for it. TensorFlow is not loaded to ask."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    return not is_hidden and shutil.which("nvidia-smi") is not None and has_cuda_libraries()
 
 
 def hide_gpus() -> None:

@@ -16,6 +16,7 @@ from sfdi_dist.cluster import internals
 from sfdi_dist.cluster.gpus import use_reserved_gpus
 from sfdi_dist.cluster.loopback import is_loopback
 from sfdi_dist.mapping.mapper import Mapper
+from sfdi_dist.models import export
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
@@ -35,7 +36,7 @@ class ModelKeeper:
 
     def __init__(self, card: ModelCard, folder: str) -> None:
         _stay_on_loopback()
-        self._snapshot = card.snapshot(folder)
+        self._snapshot = export.snapshot(card, folder)
 
     async def snapshot(self) -> Snapshot:
         """The model's files, as they were when the application started."""
@@ -76,6 +77,7 @@ class MapReplica:
         for name, content in snapshot.items():
             files.write_bytes(f"{self._folder.name}/{name}", content)
         self._mapper = Mapper(settings, self._folder.name, model.card)
+        self._mapper.on_gpu = bool(ray.get_gpu_ids())
         if warm_up:
             from sfdi_dist.cluster.rehearsal import rehearse  # a job need not load the simulator
 

@@ -37,6 +37,9 @@ def in_this_process(study: Study, mapper: Mapper, out: str, todo: Sequence[Sampl
         gpus.hide_gpus()
     elif mapper.settings.gpus and mapper.card:
         gpus.require_gpu()
+        mapper.on_gpu = True
+    elif mapper.card:
+        mapper.on_gpu = gpus.has_usable_gpu()
     for sample in todo:
         yield sample.sample, try_sample(mapper, study.for_sample(sample), sample, out)
 
@@ -46,8 +49,7 @@ def _on_replicas(cluster: Cluster, study: Study, mapper: Mapper, out: str, todo:
     capacity = cluster.connect([out, *study.all_sources()])
     from sfdi_dist.cluster.deployment import Scaling, deployed  # it imports Ray, so only once connected
 
-    memory = memory_for(typical_bytes(todo), tensorflow=True)
-    with deployed(mapper, capacity, memory, Scaling(most_replicas=len(todo))) as replicas:
+    with deployed(mapper, capacity, typical_bytes(todo), Scaling(most_replicas=len(todo))) as replicas:
         yield from replicas.map_samples(study, todo, out)
 
 

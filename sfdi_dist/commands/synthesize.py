@@ -111,10 +111,8 @@ def _draw_on(
 
 def _draw_shard(card: ModelCard, model_folder: str, shard: _Shard, out: str) -> None:
     from sfdi_dist.models.model import Model
-    from sfdi_dist.models.runtime import configure_tensorflow
     from sfdi_dist.report.figures import contact_sheet
 
-    configure_tensorflow()
     patches = Model(card, model_folder).synthesize(shard.class_name, shard.count, shard.seed)
     centres = np.full((shard.count, 2), _NO_POSITION)
     write_shard(

@@ -7,6 +7,7 @@ from sfdi_dist.cluster.training import run_training
 from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.models.card import CARD_FILE, ModelCard
+from sfdi_dist.models.export import EXPORT_FILE
 from sfdi_dist.report.run import MODEL_FIGURES
 from sfdi_dist.runs import console
 from sfdi_dist.runs.output import Output, opened, require_ingested
@@ -18,7 +19,7 @@ from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.whole_scans import whole_scans
 
 WRITES = "model", "figures", "checkpoints"
-_WEIGHTS_FILE = re.compile(r"[a-z_]+(-\d+)?-[0-9a-f]{16}\.npz")  # a step, perhaps a class, and a fingerprint
+_WEIGHTS_FILE = re.compile(r"(?!export)[a-z_]+(-\d+)?-[0-9a-f]{16}\.npz")  # a step, perhaps a class, and a fingerprint
 
 
 def main(out: str, options: Options) -> int:
@@ -97,6 +98,7 @@ def _remove_superseded(out: str, card: ModelCard) -> None:
 def _written(out: str, card: ModelCard) -> list[str]:
     """The paths, under `out`, of the model's files and figures."""
     model_files = [f"model/{name}" for name in (CARD_FILE, *card.weights.values())]
+    model_files += [f"model/{name}" for name in files.children(f"{out}/model") if EXPORT_FILE.fullmatch(name)]
     figures = [f"figures/{name}" for name in files.children(f"{out}/figures") if name in MODEL_FIGURES]
     return model_files + figures
 

@@ -62,13 +62,19 @@ class Mapper:
         Where the classifier and the `network` solver are read from, if either is used.
     card
         The card in that folder. With one the mapper gives margin maps too. Without one it gives properties
-        alone, and needs no TensorFlow.
+        alone.
+
+    Attributes
+    ----------
+    on_gpu
+        Whether the classifier runs on TensorFlow, in place of its export. Set it before the first scan.
     """
 
     def __init__(self, settings: Settings, model_folder: str | None = None, card: ModelCard | None = None) -> None:
         self.settings = settings
         self.model_folder = model_folder
         self.card = card
+        self.on_gpu = False
         self.light_model = card.provenance.light_model if card else settings.light_model
         self._estimators: dict[tuple[object, ...], PropertyEstimator] = {}
 
@@ -92,13 +98,11 @@ class Mapper:
 
     @cached_property
     def model(self) -> "Model":
-        """The trained model. TensorFlow is imported when this is first asked for."""
+        """The trained model. Its libraries are imported when this is first asked for."""
         from sfdi_dist.models.model import Model
-        from sfdi_dist.models.runtime import configure_tensorflow
 
         assert self.card and self.model_folder
-        configure_tensorflow()
-        return Model(self.card, self.model_folder)
+        return Model(self.card, self.model_folder, tensorflow=self.on_gpu)
 
     def require_same_instrument(self, setup: Setup, study_path: str) -> None:
         """Refuse a study that lacks the model's channels, or whose pixel size or polarisers are too unlike its own."""

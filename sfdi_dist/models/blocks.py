@@ -7,7 +7,6 @@ import keras
 from keras import layers, ops
 
 from sfdi_dist.models.runtime import Tensor
-from sfdi_dist.settings import PATCH
 
 
 def join(tensors: list[Tensor]) -> Tensor:
@@ -15,12 +14,6 @@ def join(tensors: list[Tensor]) -> Tensor:
     if len(tensors) == 1:
         return tensors[0]
     return ops.concatenate(tensors, axis=-1)
-
-
-def centre(patches: Tensor, side: int) -> Tensor:
-    """The middle `side` × `side` pixels of patches (n, 31, 31, channel), which may be an array or a tensor."""
-    first = (PATCH - side) // 2
-    return patches[:, first : first + side, first : first + side]
 
 
 def skip_perceptron(

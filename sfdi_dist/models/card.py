@@ -175,16 +175,17 @@ class ModelCard(Stored):
         self.require(folder, key)
         return files.read_arrays(f"{folder}/{self.weights[key]}")
 
+    def read_mapping_weights(self, folder: str) -> dict[str, dict[str, np.ndarray]]:
+        """The arrays of every step that a margin map needs, by key."""
+        return {key: self.read_weights(folder, key) for key in self.mapping_keys}
+
     def read_curves(self, folder: str, key: str) -> dict[str, np.ndarray]:
         """Each loss term's history in a training step, as (iteration, value) rows."""
         curves = files.read_arrays(f"{folder}/{self.weights[key]}", prefix=CURVE_PREFIX)
         return {name.removeprefix(CURVE_PREFIX): curve for name, curve in curves.items()}
 
-    def snapshot(self, folder: str) -> dict[str, bytes]:
-        """The contents, by name, of the files that mapping reads: this card, and the weights that maps can use.
-
-        Written into any folder, they make a model that maps, whatever becomes of `folder` when it is trained again.
-        """
+    def mapping_files(self, folder: str) -> dict[str, bytes]:
+        """The contents, by name, of this card's file and of the weights that maps can use."""
         keys = list(self.mapping_keys)
         if "properties" in self.weights:
             keys.append("properties")

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sfdi_dist.errors import SfdiError
 from sfdi_dist.models.card import ModelCard
-from sfdi_dist.models.steps import PROPERTIES, TrainingStep
+from sfdi_dist.models.graphs import ArrayFunction, Graph
+from sfdi_dist.models.steps import PROPERTIES, TrainingStep, last_to_train
 from sfdi_dist.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,12 +33,12 @@ class MapOptions:
 class Classifier(ABC):
     """A trained classifier. Its arguments have been checked, and its probabilities assume equal class priors.
 
-    `weights` holds the arrays of every step that maps need, by key.
+    `weights` holds the arrays of every step that maps need, by key. `functions` holds its kind's graphs, by name.
     """
 
-    def __init__(self, card: ModelCard, networks: "Networks", weights: WeightsByKey) -> None:
+    def __init__(self, card: ModelCard, functions: Mapping[str, ArrayFunction], weights: WeightsByKey) -> None:
         self.card = card
-        self.networks = networks
+        self.functions = functions
         self.weights = weights
         self.standardiser = card.standardiser()
 
@@ -49,12 +51,11 @@ class Classifier(ABC):
         """Standardised patches -> what calibration needs: logits (n, class), and novelty scores (n, 2)."""
 
     @abstractmethod
-    def map_image(self, image: np.ndarray, options: MapOptions) -> np.ndarray:
-        """Reflectance, contiguous float32 (channel, y, x) -> probabilities (class, y, x)."""
-
-    @abstractmethod
     def assess_image(self, image: np.ndarray, options: MapOptions) -> tuple[np.ndarray, np.ndarray]:
-        """What `map_image` gives, and where the tissue is unlike anything in training, as bool (y, x)."""
+        """Classify reflectance, contiguous float32 (channel, y, x).
+
+        Returns probabilities (class, y, x), and where the tissue is unlike anything in training, as bool (y, x).
+        """
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,16 @@ class ClassifierKind:
     networks
         Its subclass of `Networks`, as `module:class`. It is named and not imported, so that planning needs no
         TensorFlow.
+    graphs
+        A function from (card, networks, weights) to the graphs that its maps need, by name. It is named likewise.
     classifier
-        Its subclass of `Classifier`, named in the same way.
+        Its subclass of `Classifier`, named likewise. It must not import TensorFlow.
     """
 
     own_steps: Callable[[Settings], list[TrainingStep]]
     training_memory: Callable[[Settings], int]
     networks: str
+    graphs: str
     classifier: str
 
     def training_steps(self, settings: Settings) -> list[TrainingStep]:
@@ -89,6 +93,27 @@ class ClassifierKind:
         """Its networks, for so many channels and classes. This loads TensorFlow."""
         return resolve_name(self.networks)(settings, channels, classes, stored)
 
-    def build_classifier(self, card: ModelCard, networks: "Networks", weights: WeightsByKey) -> Classifier:
-        """Its classifier, around trained networks. This loads TensorFlow."""
-        return resolve_name(self.classifier)(card, networks, weights)
+    def key_of(self, network: str, settings: Settings) -> str:
+        """The key, in a card's `weights`, of the file that holds this network."""
+        step = last_to_train(network, self.training_steps(settings))
+        if step is None:
+            raise SfdiError(f"A model of this kind has no {network}.")
+        return step.key()
+
+    def trained_networks(self, card: ModelCard, read: Callable[[str], Mapping[str, np.ndarray]]) -> "Networks":
+        """A model's networks. `read` gives the arrays that are stored under a key. This loads TensorFlow."""
+        channels = card.provenance.instrument.channels
+        classes = len(card.provenance.classes)
+        return self.build_networks(
+            card.settings, channels, classes, lambda network: read(self.key_of(network, card.settings))
+        )
+
+    def build_graphs(self, card: ModelCard, weights: WeightsByKey) -> dict[str, Graph]:
+        """The graphs that a model's maps need, by name. This loads TensorFlow."""
+        return resolve_name(self.graphs)(card, self.trained_networks(card, weights.__getitem__), weights)
+
+    def build_classifier(
+        self, card: ModelCard, functions: Mapping[str, ArrayFunction], weights: WeightsByKey
+    ) -> Classifier:
+        """Its classifier, around whatever runs its graphs."""
+        return resolve_name(self.classifier)(card, functions, weights)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from sfdi_dist.models import gan, losses
+from sfdi_dist.models.inputs import padded_to_patches
 from sfdi_dist.models.networks import Networks
 from sfdi_dist.models.runtime import Tensor
 from sfdi_dist.models.session import Codes, LossTerms, OptimizerStep, Session, resampled
-from sfdi_dist.settings import PATCH, TURNS_ONLY
+from sfdi_dist.settings import TURNS_ONLY
 
 _AUGMENTED_PER_PATCH = 2
 _SYNTHETIC_PER_CLASS = 1024
@@ -32,20 +33,13 @@ def _real_codes(session: Session, rng: np.random.Generator) -> Codes:
     return Codes(codes, labels, np.full(len(codes), 1 / len(codes)))  # they were drawn in balance already
 
 
-def _padded(crops: np.ndarray) -> np.ndarray:
-    """Pad decoded crops (n, crop, crop, channel) with zeros to 31×31 patches, whose middle their encoder reads."""
-    missing = PATCH - crops.shape[1]
-    border = (missing // 2, missing - missing // 2)
-    return np.pad(crops, [(0, 0), border, border, (0, 0)])
-
-
 def _synthetic_codes(session: Session, rng: np.random.Generator) -> Codes:
     """The codes of patches drawn by this run's own GANs, which saw no held-out patient."""
     networks = session.networks
     codes = []
     for label in session.trained_classes:
         drawn_codes = gan.draw_codes(session.read(f"gan-{label}"), session.settings.gan, _SYNTHETIC_PER_CLASS, rng)
-        patches = _padded(networks.draw(drawn_codes, rng))
+        patches = padded_to_patches(networks.draw(drawn_codes, rng), 0)  # a perceptron reads only what it draws
         codes.append(networks.encode(patches))
     labels = np.repeat(np.array(session.trained_classes, np.int32), _SYNTHETIC_PER_CLASS)
     return Codes(np.concatenate(codes), labels, np.full(len(labels), 1 / len(labels)))

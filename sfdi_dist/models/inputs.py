@@ -1,12 +1,14 @@
 """What the networks see: standardised log reflectance, channels last, and zero where there is no tissue to see."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.kernels import aligned_empty, f32, fast_log, in_parallel, kernel
 from sfdi_dist.optics.exposure import GLARE_FROM
+from sfdi_dist.settings import PATCH
 
 LOG_OFFSET = 0.003  # about the noise of R, which would otherwise swamp the log of dim channels
 _LEAST_DRAWN_REFLECTANCE = f32(1e-4)
@@ -62,6 +64,20 @@ def _standardise(
             else:
                 for channel in range(channels):
                     out[y, x, channel] = lines[channel, place]
+
+
+def centre(patches: Any, side: int) -> Any:
+    """The middle `side` × `side` pixels of patches (n, 31, 31, channel), which may be an array or a tensor."""
+    first = (PATCH - side) // 2
+    return patches[:, first : first + side, first : first + side]
+
+
+def padded_to_patches(crops: np.ndarray, value: float) -> np.ndarray:
+    """Patches (n, 31, 31, channel) whose `centre` is `crops` (n, side, side, channel), with `value` around it."""
+    count, side, _, channels = crops.shape
+    patches = np.full((count, PATCH, PATCH, channels), value, crops.dtype)
+    centre(patches, side)[:] = crops
+    return patches
 
 
 def _all_within(indices: np.ndarray, length: int) -> bool:

@@ -7,8 +7,9 @@ from functools import cached_property
 import keras
 import numpy as np
 
+from sfdi_dist.arrays import in_batches
 from sfdi_dist.models.blocks import join, perceptron
-from sfdi_dist.models.runtime import Tensor, compiled, in_batches, set_weights
+from sfdi_dist.models.runtime import Tensor, compiled, set_weights
 from sfdi_dist.settings import Settings
 
 # A network's name -> arrays that hold its weights, or None where it starts afresh.
@@ -115,6 +116,18 @@ class Networks(ABC):
     def apply(self, network: keras.Model, codes: np.ndarray) -> np.ndarray:
         """Run one of the small networks on an array. This is done too seldom to be worth tracing."""
         return in_batches(lambda batch: np.asarray(network(batch)), codes, size=_CODES_AT_ONCE)
+
+    def embed(self, codes: np.ndarray) -> np.ndarray:
+        """Codes (n, latent) -> points (n, 2). A code of two units is its own point."""
+        if self.sizes.latent == EMBEDDING_DIMENSIONS:
+            return codes
+        return self.apply(self.embedder, codes)
+
+    def unembed(self, points: np.ndarray) -> np.ndarray:
+        """Points (n, 2) -> codes (n, latent)."""
+        if self.sizes.latent == EMBEDDING_DIMENSIONS:
+            return points
+        return self.apply(self.unembedder, points)
 
     @cached_property
     def _decode(self) -> Callable[[np.ndarray], np.ndarray]:

@@ -1,7 +1,10 @@
 """Running TensorFlow on NumPy arrays, and moving weights between Keras and arrays."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import keras
 import numpy as np
@@ -9,6 +12,7 @@ import tensorflow as tf
 
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.kernels import thread_count
+from sfdi_dist.models.graphs import ArrayFunction, Graph
 
 Tensor = Any  # TensorFlow's or Keras's; neither ships type stubs
 _ALIGNMENT = 64  # bytes; TensorFlow adopts no array that starts elsewhere
@@ -26,7 +30,7 @@ def configure_tensorflow() -> None:
 
 
 def compiled(function: Callable[..., Any], *shapes: Sequence[int | None]) -> Callable[..., Any]:
-    """Trace a function of tensors once, and return the same function of NumPy arrays.
+    """A function of tensors as the same function of NumPy arrays. It is traced once, at its first call.
 
     Parameters
     ----------
@@ -35,13 +39,34 @@ def compiled(function: Callable[..., Any], *shapes: Sequence[int | None]) -> Cal
     shapes
         The shape of each argument, with None for a length that varies.
     """
-    traced = tf.function(function, input_signature=[tf.TensorSpec(shape) for shape in shapes], autograph=False)
+
+    @cache
+    def traced() -> Callable[..., Any]:
+        return _traced(function, shapes)
 
     def on_arrays(*arrays: np.ndarray) -> Any:
-        results = traced(*(as_tensor(array) for array in arrays))
+        results = traced()(*(as_tensor(array) for array in arrays))
         return keras.tree.map_structure(np.asarray, results)
 
     return on_arrays
+
+
+def _traced(function: Callable[..., Any], shapes: Sequence[Sequence[int | None]]) -> Any:
+    specifications = [tf.TensorSpec(shape) for shape in shapes]
+    return tf.function(function, autograph=False).get_concrete_function(*specifications)
+
+
+def on_tensorflow(graphs: Mapping[str, Graph]) -> dict[str, ArrayFunction]:
+    """The graphs as functions of arrays, which run on a GPU if TensorFlow sees one."""
+    return {name: compiled(graph.function, *graph.shapes) for name, graph in graphs.items()}
+
+
+def to_litert(graph: Graph) -> bytes:
+    """The graph with its weights, in LiteRT's format."""
+    # The converter asks for the object that owns the weights, in order to save it. Without one it just freezes them.
+    absl_logger = logging.getLogger("absl")
+    with patch.object(absl_logger, "disabled", True):
+        return tf.lite.TFLiteConverter.from_concrete_functions([_traced(*graph)]).convert()
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
@@ -50,11 +75,6 @@ def as_tensor(array: np.ndarray) -> Tensor:
     if is_aligned and array.size > 0 and array.flags.c_contiguous and array.flags.writeable:
         return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     return tf.convert_to_tensor(array)
-
-
-def in_batches(function: Callable[[np.ndarray], np.ndarray], array: np.ndarray, size: int = 128) -> np.ndarray:
-    """Apply a function to `size` rows at a time, which bounds its working memory, and join the results."""
-    return np.concatenate([function(array[start : start + size]) for start in range(0, len(array), size)])
 
 
 def weights_of(networks: Mapping[str, keras.Model]) -> dict[str, np.ndarray]:

@@ -29,6 +29,8 @@ class OptimizerStep:
     loss: Callable[..., LossTerms]
     momentum: float = 0.9
     learning_rate_scale: float = 1
+    # A kernel whose units each read more inputs than this learns more slowly, in proportion.
+    full_rate_inputs: int | None = None
 
 
 Objective = Callable[[], list[OptimizerStep]]  # builds what is trained

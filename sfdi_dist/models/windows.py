@@ -6,28 +6,20 @@ are (layer, row, column). The grid is interpolated to the image's size at the en
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
-from keras import ops
-from scipy import ndimage
+from scipy import ndimage, special
 
-from sfdi_dist.kernels import f32
-from sfdi_dist.models.blocks import join
+from sfdi_dist.kernels import each_in_parallel, f32
 from sfdi_dist.models.classifier import Classifier, MapOptions
 from sfdi_dist.models.context import centre_spectra, pooled_probabilities
-from sfdi_dist.models.familiarity import novelty_scores
-from sfdi_dist.models.runtime import Tensor, compiled, in_batches
 from sfdi_dist.models.upsampling import grid_length, upsample
 from sfdi_dist.settings import PATCH
 
-WindowFunction = Callable[[np.ndarray], np.ndarray]  # standardised inputs -> a row for each window
-
+_PATCHES_AT_ONCE = 64
 _NOVELTY_SCORES = 2
 _NOVELTY_SPREAD = 16  # pixels: the standard deviation of the Gaussian over which novelty is averaged
-_NEVER = f32(-1e4)  # added to an untrained class's logit, which makes its probability exactly zero
 
 
 def _even_spans(count: int, longest: int) -> list[slice]:
@@ -57,68 +49,25 @@ class WindowClassifier(Classifier):
         """The pixels between windows."""
 
     @abstractmethod
-    def over_windows(self, function: WindowFunction, tile: np.ndarray, stride: int) -> np.ndarray:
-        """`function` of each window of a standardised tile (y, x, channel), as (window, layer), row after row."""
+    def over_windows(self, tile: np.ndarray, stride: int) -> np.ndarray:
+        """The `windows` graph's row for each window of a standardised tile (y, x, channel), row after row."""
 
-    def _logits_function(self) -> Callable[[Tensor], Tensor]:
-        """A function from codes to logits. An untrained class's logit is so low that it is never called."""
-        classifier = self.networks.classifier
-        offsets = np.full(len(self.card.provenance.classes), _NEVER)
-        offsets[self.card.trained_classes] = 0
-        return lambda codes: classifier(codes) + offsets
-
-    def _scores_function(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        """Inputs -> logits, and novelty scores."""
-        logits_of = self._logits_function()
-        detector = self.networks.detector
-
-        def scores(inputs: Tensor) -> tuple[Tensor, Tensor]:
-            descriptors = self.networks.descriptors(inputs)
-            codes = descriptors[:, : self.networks.sizes.latent]
-            return logits_of(codes), novelty_scores(descriptors, self.weights["familiarity"], detector)
-
-        return scores
-
-    def _compiled(self, function: Callable[[Tensor], Tensor]) -> WindowFunction:
-        return compiled(function, self.networks.encoder.input_shape)
-
-    @cached_property
-    def _probabilities(self) -> WindowFunction:
-        logits_of = self._logits_function()
-
-        def probabilities(inputs: Tensor) -> Tensor:
-            return ops.softmax(logits_of(self.networks.codes(inputs)) / self.card.temperature)
-
-        return self._compiled(probabilities)
-
-    @cached_property
-    def _probabilities_and_novelty(self) -> WindowFunction:
-        scores_of = self._scores_function()
-
-        def probabilities_and_novelty(inputs: Tensor) -> Tensor:
-            logits, novelty = scores_of(inputs)
-            return join([ops.softmax(logits / self.card.temperature), novelty])
-
-        return self._compiled(probabilities_and_novelty)
-
-    @cached_property
-    def _logits_and_novelty(self) -> WindowFunction:
-        scores_of = self._scores_function()
-        return self._compiled(lambda inputs: join(list(scores_of(inputs))))
+    def _probabilities(self, logits: np.ndarray, axis: int) -> np.ndarray:
+        return special.softmax(logits / f32(self.card.temperature), axis=axis)
 
     def classify_patches(self, inputs: np.ndarray) -> np.ndarray:
         """Standardised patches (n, 31, 31, channel) -> probabilities (n, class)."""
-        return in_batches(self._probabilities, inputs)
+        logits, _ = self.score_patches(inputs)
+        return self._probabilities(logits, axis=1)
 
     def score_patches(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Standardised patches -> logits (n, class), and novelty scores (n, 2)."""
-        scores = in_batches(self._logits_and_novelty, inputs)
+        batches = [inputs[span] for span in _even_spans(len(inputs), _PATCHES_AT_ONCE)]
+        scores = np.concatenate(each_in_parallel(self.functions["windows"], batches))
         return scores[:, :-_NOVELTY_SCORES], scores[:, -_NOVELTY_SCORES:]
 
-    def _on_grid(
-        self, function: WindowFunction, image: np.ndarray, stride: int, tile_side: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Two grids: `function` of the window around each point, and the standardised spectrum at the point."""
+    def _on_grid(self, image: np.ndarray, stride: int, tile_side: int) -> tuple[np.ndarray, np.ndarray]:
+        """Two grids: the scores of the window around each point, and the standardised spectrum at the point."""
         channels, height, width = image.shape
         rows = grid_length(height, stride)
         columns = grid_length(width, stride)
@@ -131,28 +80,21 @@ class WindowClassifier(Classifier):
             tile = self.standardiser.window(image, pixel_rows, pixel_columns)
             tile_spectra = spectra[:, down, across]
             centre_spectra(tile, stride, out=tile_spectra)
-            by_window = self.over_windows(function, tile, stride)
+            by_window = self.over_windows(tile, stride)
             return by_window.T.reshape(-1, *tile_spectra.shape[1:])
 
         points_per_tile = max(1, tile_side // stride)
         downs = _even_spans(rows, points_per_tile)
         acrosses = _even_spans(columns, points_per_tile)
-        tiles = [[on_tile(down, across) for across in acrosses] for down in downs]
-        return np.ascontiguousarray(np.block(tiles)), spectra
-
-    def map_image(self, image: np.ndarray, options: MapOptions) -> np.ndarray:
-        """Reflectance (channel, y, x) -> probabilities (class, y, x)."""
-        stride = self.stride(options.stride)
-        probabilities, spectra = self._on_grid(self._probabilities, image, stride, options.tile)
-        if options.context:
-            probabilities = pooled_probabilities(probabilities, spectra, stride)
-        return upsample(probabilities, stride, image.shape[1:])
+        tiles = each_in_parallel(lambda spans: on_tile(*spans), product(downs, acrosses))
+        rows_of_tiles = [tiles[first : first + len(acrosses)] for first in range(0, len(tiles), len(acrosses))]
+        return np.ascontiguousarray(np.block(rows_of_tiles)), spectra
 
     def assess_image(self, image: np.ndarray, options: MapOptions) -> tuple[np.ndarray, np.ndarray]:
-        """What `map_image` gives, and where either novelty score is over its limit, as bool (y, x)."""
+        """Probabilities (class, y, x), and where either novelty score is over its limit, as bool (y, x)."""
         stride = self.stride(options.stride)
-        grid, spectra = self._on_grid(self._probabilities_and_novelty, image, stride, options.tile)
-        probabilities = grid[:-_NOVELTY_SCORES]
+        grid, spectra = self._on_grid(image, stride, options.tile)
+        probabilities = self._probabilities(grid[:-_NOVELTY_SCORES], axis=0)
         if options.context:
             probabilities = pooled_probabilities(probabilities, spectra, stride)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sfdi_dist.mapping.estimator import PropertyEstimator
-from sfdi_dist.models.blocks import centre
+from sfdi_dist.models.inputs import centre
 from sfdi_dist.models.model import Model
 from sfdi_dist.models.networks import EMBEDDING_DIMENSIONS
 from sfdi_dist.models.steps import step_name_of
@@ -77,17 +77,8 @@ def _plane_figures(
     line = np.linspace(-_ATLAS_REACH, _ATLAS_REACH, _ATLAS_SIDE, dtype=np.float32)
     grid = np.meshgrid(line, line[::-1])  # x and y, with the top row first
     atlas_points = np.stack(grid, axis=-1).reshape(-1, EMBEDDING_DIMENSIONS)
-    networks = model.networks
-    if codes.shape[1] == EMBEDDING_DIMENSIONS:
-        points = codes
-        atlas_codes = atlas_points
-    elif "embedding" in model.card.weights:
-        points = networks.apply(networks.embedder, codes)
-        atlas_codes = networks.apply(networks.unembedder, atlas_points)
-    else:
-        return
-    yield "latent", figures.latent(points, labels, model.card.provenance)
-    yield "atlas", figures.atlas(model.decode(atlas_codes, rng), model.instrument)
+    yield "latent", figures.latent(model.networks.embed(codes), labels, model.card.provenance)
+    yield "atlas", figures.atlas(model.decode(model.networks.unembed(atlas_points), rng), model.instrument)
 
 
 def _synthetic_figure(model: Model, training: Pool, rng: np.random.Generator) -> bytes:
@@ -116,6 +107,7 @@ def model_figures(model: Model, training: Pool, validation: Pool) -> Iterator[tu
     codes = model.networks.encode(inputs)
     shown = slice(_RECONSTRUCTED_PATCHES)
     yield "reconstructions", _reconstructions_figure(model, inputs[shown], codes[shown], rng)
-    yield from _plane_figures(model, codes, labels, rng)
+    if model.can_embed:
+        yield from _plane_figures(model, codes, labels, rng)
     if any(step_name_of(key) == "gan" for key in model.card.weights):
         yield "synthetic", _synthetic_figure(model, training, rng)

@@ -1,5 +1,6 @@
 """One worker's part in training a model into an output folder."""
 
+from sfdi_dist.models.export import EXPORT_FILE, Export
 from sfdi_dist.report.model import model_figures
 from sfdi_dist.report.run import MODEL_FIGURES
 from sfdi_dist.storage import files
@@ -17,5 +18,8 @@ def train_into(out: str, plan: Plan, workers: WorkerGroup) -> None:
         files.sweep(f"{out}/figures", lambda name: name in MODEL_FIGURES)
         for name, picture in model_figures(model, trainer.patches.pool, trainer.validation):
             files.write_bytes(f"{out}/figures/{name}.jpg", picture)
-        model.card.write(f"{out}/model")  # last, so that the folder always holds one whole model
+        export = Export.of(model.card, model.folder)
+        export.write()
+        model.card.write(model.folder)  # last, so that the folder always holds one whole model
+        files.sweep(model.folder, lambda name: bool(EXPORT_FILE.fullmatch(name)) and name != export.name)
     workers.wait()

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import uvicorn
 from fastapi import FastAPI
 
-from sfdi_dist.cluster.capacity import Needs, memory_for
 from sfdi_dist.cluster.connection import Cluster
 from sfdi_dist.cluster.loopback import is_loopback
 from sfdi_dist.errors import UsageError
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 TOKEN = "SFDI_TOKEN"  # an environment variable, as a command line is open to other users
 _SHORTEST_TOKEN = 16
-_REPLICA_BYTES = memory_for(128 * 2**20, tensorflow=True)  # for a usual scan, 1024² with 16 channels
+_USUAL_SCAN_BYTES = 128 * 2**20  # 1024², with 16 channels
 _FINISH_UPLOADS_S = 30  # once told to stop
 
 
@@ -76,7 +75,7 @@ def serve(mapper: Mapper, *, host: str, port: int, roots: Sequence[str], limits:
         # A private Ray ends with us and costs nothing, so there one replica always stays warm.
         fewest_replicas = 0 if cluster.is_given else 1
         scaling = Scaling(fewest_replicas=fewest_replicas, idle_s=limits.idle_s, is_service=True)
-        with deployed(mapper, capacity, _REPLICA_BYTES, scaling, limits.image_mb * 2**20) as replicas:
+        with deployed(mapper, capacity, _USUAL_SCAN_BYTES, scaling, limits.image_mb * 2**20) as replicas:
             replicas.open_route()
             # Our own server, since Serve's proxy has one address for the whole cluster.
             app = create_app(replicas, mapper, Roots.of(roots), limits, token)
@@ -106,14 +105,14 @@ def _create_app_with_token(mapper: Mapper, arguments: ServiceArguments, replicas
 
 def application(arguments: ServiceArguments) -> Any:
     """The `import_path` of a Serve config. Serve's proxy may be on any address, so the token is always required."""
-    from sfdi_dist.cluster.deployment import Scaling, http_application
+    from sfdi_dist.cluster.deployment import Scaling, http_application, replica_needs
 
     folder = files.absolute(arguments.model)
     mapper = Mapper(resolve_settings(arguments.settings), folder, ModelCard.read(folder))
     return http_application(
         partial(_create_app_with_token, mapper, arguments),
         mapper,
-        Needs(gpus=int(arguments.gpus), memory=_REPLICA_BYTES),
+        replica_needs(mapper.settings, int(arguments.gpus), _USUAL_SCAN_BYTES),
         Scaling(most_replicas=arguments.most_replicas, idle_s=arguments.limits.idle_s, is_service=True),
         arguments.limits.image_mb * 2**20,
     )

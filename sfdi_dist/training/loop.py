@@ -1,5 +1,6 @@
 """The one training loop. An *iteration* of it takes one batch through every optimizer step."""
 
+import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -27,6 +28,24 @@ def _trainable_variables(step: OptimizerStep) -> list[keras.Variable]:
     return [variable for network in step.networks for variable in network.trainable_variables]
 
 
+class _AdamByWidth(keras.optimizers.Adam):
+    """Adam, slowed for wide kernels.
+
+    Adam moves every weight about equally far, so a unit's output moves in proportion to its number of inputs. At one
+    rate for all, a projection of whole feature maps saturates before a small convolution has learnt anything.
+    """
+
+    def __init__(self, full_rate_inputs: int | None, **options: Any) -> None:
+        super().__init__(name="adam", **options)
+        self._full_rate_inputs = full_rate_inputs
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        inputs = math.prod(variable.shape[:-1])
+        if self._full_rate_inputs and inputs > self._full_rate_inputs:
+            learning_rate = learning_rate * (self._full_rate_inputs / inputs)
+        super().update_step(gradient, variable, learning_rate)
+
+
 def _optimizer(step: OptimizerStep, schedule: Schedule) -> keras.optimizers.Optimizer:
     """Adam, with a learning rate that rises to its peak and then falls along a cosine."""
     warmup = schedule.steps // _WARMUP_PARTS
@@ -38,7 +57,7 @@ def _optimizer(step: OptimizerStep, schedule: Schedule) -> keras.optimizers.Opti
         warmup_target=peak,
         warmup_steps=max(1, warmup),
     )
-    optimizer = keras.optimizers.Adam(rate, beta_1=step.momentum, beta_2=0.99)
+    optimizer = _AdamByWidth(step.full_rate_inputs, learning_rate=rate, beta_1=step.momentum, beta_2=0.99)
     optimizer.build(_trainable_variables(step))
     return optimizer
 

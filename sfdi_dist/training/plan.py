@@ -203,7 +203,8 @@ class Plan:
         It says whether training must run again. The model that comes out is known by its card's fingerprint.
         """
         weights = [self.step_fingerprints[step.name] for step in self.steps if step.for_maps]
-        code = source_digest(_CALIBRATOR, _module_of(kind_of(self.settings).classifier))
+        kind = kind_of(self.settings)
+        code = source_digest(_CALIBRATOR, _module_of(kind.graphs), _module_of(kind.classifier))
         validation = _contents(self.validation_groups)
         scans = [scan._replace(path="") for scan in self.scans]
         return files.fingerprint(weights, validation, scans, self.digested_split(), self.provenance, code)

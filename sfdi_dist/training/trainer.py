@@ -54,6 +54,9 @@ class Trainer:
             mapping_keys=[step.key() for step in self.plan.steps if step.for_maps],
         )
         validation_patients = len(self.plan.split.validation)
-        card = calibrated(Model(card, self.folder), self.patches.pool, self.validation, validation_patients)
-        limits = fit_limits(Model(card, self.folder), self.plan.held_out_scans(), self.plan.settings.seed)
-        return Model(card.model_copy(update={"verdict": limits}), self.folder)
+        card = calibrated(self._model_of(card), self.patches.pool, self.validation, validation_patients)
+        limits = fit_limits(self._model_of(card), self.plan.held_out_scans(), self.plan.settings.seed)
+        return self._model_of(card.model_copy(update={"verdict": limits}))
+
+    def _model_of(self, card: ModelCard) -> Model:
+        return Model(card, self.folder, tensorflow=True)  # which is loaded already, and may have a GPU

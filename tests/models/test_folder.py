@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import sfdi_dist as sfdi
+from sfdi_dist.models import export
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.models.context import centre_spectra, mean_over_alike
 from sfdi_dist.models.kinds import kind_of
@@ -98,7 +99,7 @@ def test_a_damaged_card_is_named(folder, damage, named):
 
 def test_a_loaded_model_and_a_snapshot_outlive_their_folder(stored, folder, tmp_path):
     model = sfdi.load_model(folder)
-    snapshot = model.card.snapshot(str(folder))
+    snapshot = export.snapshot(model.card, str(folder))
     shutil.rmtree(folder)
     np.testing.assert_array_equal(model.predict(CUBE), stored.predict(CUBE))
     np.testing.assert_array_equal(model.synthesize("carcinoma", 1), stored.synthesize("carcinoma", 1))
@@ -161,9 +162,13 @@ def test_a_papers_map_is_predict_patches_at_each_grid_point(stored, tmp_path, pr
     settings = resolve_settings({"preset": preset, "autoencoder": small | sizes, "classifier": small})
     keras.utils.set_random_seed(0)
     untrained = kind_of(settings).build_networks(settings, 2, 5)
-    arrays = weights_of({"encoder": untrained.encoder, "classifier": untrained.classifier})
+    arrays = weights_of(
+        {"encoder": untrained.encoder, "classifier": untrained.classifier, "detector": untrained.detector}
+    )
+    width = untrained.detector.input_shape[-1]
+    arrays |= {"mean": np.zeros((1, width), "f4"), "whitening": np.eye(width, dtype="f4")[None]}
     files.write_arrays(str(tmp_path / "all.npz"), arrays)
-    weights = dict.fromkeys(["autoencoder", "classifier"], "all.npz")
+    weights = dict.fromkeys(["autoencoder", "classifier", "familiarity"], "all.npz")
     changes = {"settings": settings, "weights": weights, "mapping_keys": list(weights), "temperature": 0.5}
     model = Model(stored.card.model_copy(update=changes), str(tmp_path))
 

@@ -44,5 +44,6 @@ SHARED = ClassifierKind(
     own_steps=_steps,
     training_memory=lambda settings: _TRAINING_MEMORY,
     networks="sfdi_dist.models.fast.networks:FastNetworks",
+    graphs="sfdi_dist.models.fast.graphs:fast_graphs",
     classifier="sfdi_dist.models.fast.classifier:FastClassifier",
 )

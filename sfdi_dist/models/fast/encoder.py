@@ -9,9 +9,7 @@ from keras import layers, ops
 from sfdi_dist.models.blocks import join, skip_perceptron
 from sfdi_dist.models.contrast import ContrastConvolution
 from sfdi_dist.models.runtime import Tensor
-from sfdi_dist.settings import Autoencoder
-
-STRIDE = 4
+from sfdi_dist.settings import SHARED_STRIDE, Autoencoder
 
 # The side of each layer's maps for one patch.
 _COARSE_SIDE = 8
@@ -46,7 +44,7 @@ def _as_rows(parts: list[Tensor]) -> Tensor:
 def shared_encoder(channels: int, sizes: Autoencoder) -> keras.Model:
     """(n, y, x, channel) -> codes, and the fine texture's features. Both have a row for each 31×31 window."""
     inputs = keras.Input((None, None, channels))
-    coarse = layers.AveragePooling2D(3, STRIDE)(inputs)
+    coarse = layers.AveragePooling2D(3, SHARED_STRIDE)(inputs)
 
     # Fine texture is much the same in every channel, so a few mixtures keep it and average away noise.
     fine = ContrastConvolution(sizes.maps, 5, stride=2, gain=2, emphasis=2.5, mixtures=4)(inputs)

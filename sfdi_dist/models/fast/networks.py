@@ -6,12 +6,13 @@ from functools import cached_property
 import keras
 import numpy as np
 
+from sfdi_dist.arrays import in_batches
 from sfdi_dist.models.blocks import perceptron
 from sfdi_dist.models.fast.encoder import shared_encoder
 from sfdi_dist.models.fast.statistics import TEXTURE_STATISTICS
 from sfdi_dist.models.fast.texture import texture_decoder
 from sfdi_dist.models.networks import Networks
-from sfdi_dist.models.runtime import compiled, in_batches
+from sfdi_dist.models.runtime import compiled
 
 
 class FastNetworks(Networks):

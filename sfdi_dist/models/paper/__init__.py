@@ -32,11 +32,13 @@ DENSE_CONVOLUTIONAL = ClassifierKind(
     own_steps=lambda settings: _steps(settings, "training.mixed_precision"),
     training_memory=_dense_convolutional_memory,
     networks="sfdi_dist.models.paper.networks:DenseConvolutionalNetworks",
+    graphs="sfdi_dist.models.window_graph:window_graphs",
     classifier="sfdi_dist.models.paper.classifier:PaperClassifier",
 )
 PERCEPTRON = ClassifierKind(
     own_steps=_steps,
     training_memory=lambda settings: _GIGABYTE,
     networks="sfdi_dist.models.paper.networks:PerceptronNetworks",
+    graphs="sfdi_dist.models.window_graph:window_graphs",
     classifier="sfdi_dist.models.paper.classifier:PaperClassifier",
 )

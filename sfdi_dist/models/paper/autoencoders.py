@@ -5,18 +5,26 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import keras
 import numpy as np
 from keras import layers, ops
 
-from sfdi_dist.models.blocks import centre, join, skip_perceptron
+from sfdi_dist.models.blocks import join, skip_perceptron
+from sfdi_dist.models.inputs import centre
 from sfdi_dist.models.runtime import Tensor
 from sfdi_dist.settings import PATCH, Autoencoder
 
 _STRIDES = 1, 1, 1, 2, 1, 1, 1, 2, 1, 1, 1, 2, 1, 1, 1  # of the convolutions, whose maps are 31, 16, 8 and 4 wide
 _SMALLEST_SIDE = 4
 _MAPS_FROM_DENSE = 2  # that a dense layer gives to each of the decoder's convolutions
+_LEAK = 0.2
+
+
+def _leaky_relu(values: Tensor) -> Tensor:
+    """Keras's own makes TensorFlow's graph optimiser fail after a convolution, and print an error."""
+    return _LEAK * values + (1 - _LEAK) * ops.relu(values)
 
 
 def _resized(maps: Tensor, side: int) -> Tensor:
@@ -25,7 +33,7 @@ def _resized(maps: Tensor, side: int) -> Tensor:
     return ops.cast(ops.image.resize(maps, (side, side), interpolation="nearest"), maps.dtype)
 
 
-def _convolution(maps: Tensor, sizes: Autoencoder, activation: str, precision: str, stride: int = 1) -> Tensor:
+def _convolution(maps: Tensor, sizes: Autoencoder, activation: Any, precision: str, stride: int = 1) -> Tensor:
     maps = layers.Conv2D(sizes.maps, 3, stride, "same", activation=activation, dtype=precision)(maps)
     if sizes.dropout:
         maps = layers.SpatialDropout2D(sizes.dropout, dtype=precision)(maps)
@@ -40,12 +48,12 @@ def _stacked(earlier: Tensor, new: Tensor, sizes: Autoencoder) -> Tensor:
     return join([earlier, new])
 
 
-def _hidden_layers(inputs: Tensor, sizes: Autoencoder, activation: str, precision: str) -> Tensor:
+def _hidden_layers(inputs: Tensor, sizes: Autoencoder, activation: Any, precision: str) -> Tensor:
     dense = partial(layers.Dense, dtype=precision)
     return skip_perceptron(inputs, sizes.layers, sizes.units, activation=activation, skips=sizes.skips, dense=dense)
 
 
-def _dense_trunk(inputs: Tensor, sizes: Autoencoder, activation: str, precision: str) -> tuple[Tensor, list[Tensor]]:
+def _dense_trunk(inputs: Tensor, sizes: Autoencoder, activation: Any, precision: str) -> tuple[Tensor, list[Tensor]]:
     """The hidden layers that feed the bottleneck, and every convolution's maps."""
     stack = inputs
     all_maps = []
@@ -78,7 +86,7 @@ def dense_encoder(channels: int, sizes: Autoencoder, precision: str) -> keras.Mo
 def auxiliary_discriminator(channels: int, sizes: Autoencoder, precision: str) -> keras.Model:
     """Patches -> [the logit of being real (n, 1), *every convolution's maps]. It has the encoder's shape."""
     inputs = keras.Input((PATCH, PATCH, channels))
-    hidden, maps = _dense_trunk(inputs, sizes, "leaky_relu", precision)
+    hidden, maps = _dense_trunk(inputs, sizes, _leaky_relu, precision)
     return keras.Model(inputs, [layers.Dense(1)(hidden), *maps])
 
 

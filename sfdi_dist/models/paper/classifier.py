@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from sfdi_dist.models.runtime import in_batches
-from sfdi_dist.models.windows import WindowClassifier, WindowFunction
+from sfdi_dist.arrays import in_batches
+from sfdi_dist.models.windows import WindowClassifier
 from sfdi_dist.settings import PATCH
 
 _DEFAULT_STRIDE = 4
@@ -17,8 +17,8 @@ class PaperClassifier(WindowClassifier):
         """What is wanted, or else what the model was trained with."""
         return wanted or self.card.settings.maps.stride or _DEFAULT_STRIDE
 
-    def over_windows(self, function: WindowFunction, tile: np.ndarray, stride: int) -> np.ndarray:
+    def over_windows(self, tile: np.ndarray, stride: int) -> np.ndarray:
         """The windows go through the network in batches, a row of them at a time."""
         windows = sliding_window_view(tile, (PATCH, PATCH), axis=(0, 1))[::stride, ::stride]
         windows = np.moveaxis(windows, 2, -1)  # (row, column, y, x, channel)
-        return np.concatenate([in_batches(function, row) for row in windows])
+        return np.concatenate([in_batches(self.functions["windows"], row) for row in windows])

@@ -4,13 +4,14 @@ import tensorflow as tf
 from keras import ops
 
 from sfdi_dist.models import losses
-from sfdi_dist.models.blocks import centre
+from sfdi_dist.models.inputs import centre
 from sfdi_dist.models.networks import Networks
 from sfdi_dist.models.paper.networks import DenseConvolutionalNetworks
 from sfdi_dist.models.runtime import Tensor
 from sfdi_dist.models.session import LossTerms, OptimizerStep, Session
 
 _BFLOAT16_FROM = (8, 0)  # NVIDIA's compute capability
+_FULL_RATE_INPUTS = 128
 
 
 def _gpus_have_bfloat16() -> bool:
@@ -68,7 +69,9 @@ def autoencoder_objective(networks: Networks) -> list[OptimizerStep]:
             terms["features"] = sizes.feature_matching * losses.feature_matching(real_maps, drawn_maps)
         return terms
 
-    autoencoder_step = OptimizerStep([networks.encoder, networks.decoder], autoencoder_loss)
+    autoencoder_step = OptimizerStep(
+        [networks.encoder, networks.decoder], autoencoder_loss, full_rate_inputs=_FULL_RATE_INPUTS
+    )
     if discriminator is None:
         return [autoencoder_step]
 
@@ -80,7 +83,10 @@ def autoencoder_objective(networks: Networks) -> list[OptimizerStep]:
         cross_entropies = ops.softplus(-real_logit) + ops.softplus(drawn_logit)
         return {"discriminator": ops.mean(cross_entropies) / 2}
 
-    return [autoencoder_step, OptimizerStep([discriminator], discriminator_loss, momentum=0.5)]
+    return [
+        autoencoder_step,
+        OptimizerStep([discriminator], discriminator_loss, momentum=0.5, full_rate_inputs=_FULL_RATE_INPUTS),
+    ]
 
 
 def train_autoencoder(session: Session) -> None:

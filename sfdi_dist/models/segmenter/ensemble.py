@@ -8,18 +8,16 @@ import numpy as np
 from scipy import special
 
 from sfdi_dist.kernels import f32
+from sfdi_dist.models.graphs import ArrayFunction
 from sfdi_dist.models.inputs import Standardiser
 from sfdi_dist.models.labelled_scan import FOLDS
-from sfdi_dist.models.runtime import set_weights
 from sfdi_dist.models.segmenter.cells import Cells, cells_of
 from sfdi_dist.models.segmenter.member import Member
-from sfdi_dist.models.segmenter.networks import TextureNetwork
 from sfdi_dist.models.segmenter.novelty import LEAST_CELLS, ClassGaussians
 from sfdi_dist.models.segmenter.pooling import EVIDENCE_STEPS, Neighbourhoods
 from sfdi_dist.models.segmenter.projections import CELL, Projections
 from sfdi_dist.models.segmenter.spectrum import Discriminant
 from sfdi_dist.models.upsampling import upsample
-from sfdi_dist.settings import Segmenter
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -46,10 +44,15 @@ class PooledEvidence:
 
 
 class Ensemble:
-    """The trained segmenter, from the arrays that its training step stored."""
+    """The trained segmenter, from the arrays that its training step stored and the functions that run its graphs."""
 
     def __init__(
-        self, arrays: Arrays, sizes: Segmenter, standardiser: Standardiser, classes: int, trained: Sequence[int]
+        self,
+        arrays: Arrays,
+        functions: Mapping[str, ArrayFunction],
+        standardiser: Standardiser,
+        classes: int,
+        trained: Sequence[int],
     ) -> None:
         self._arrays = arrays
         self._standardiser = standardiser
@@ -58,9 +61,8 @@ class Ensemble:
         self._members = []
         self._gaussians = []
         for fold in range(FOLDS):
-            network = set_weights(TextureNetwork(sizes, classes), f"network{fold}", arrays)
             discriminant = Discriminant(**read_from(f"discriminant{fold}", arrays))
-            self._members.append(Member(network, discriminant))
+            self._members.append(Member(functions[f"trunk{fold}"], functions[f"head{fold}"], discriminant))
             self._gaussians.append(ClassGaussians(**read_from(f"gaussians{fold}", arrays)))
 
     def evidence(self, image: np.ndarray, tile: int, fold: int | None) -> PooledEvidence:

@@ -1,23 +1,21 @@
 """One member's texture network: a trunk that describes each cell, and a head that classifies pooled descriptions."""
 
+from collections.abc import Sequence
+
 import keras
 from keras import layers, ops
 
 from sfdi_dist.models.blocks import join
 from sfdi_dist.models.contrast import ContrastConvolution
+from sfdi_dist.models.graphs import Graph
 from sfdi_dist.models.runtime import Tensor
+from sfdi_dist.models.segmenter.novelty import log_features
 from sfdi_dist.models.segmenter.projections import CELL
 from sfdi_dist.settings import Segmenter
 
 _COARSE_MAPS = 8
-_FEATURE_FLOOR = 0.05  # keeps the log of a feature finite
 _USUAL_CELLS = 16  # the size of area that the head is given as 0
 _MOST_CELLS = 100  # training pools no more
-
-
-def log_features(features: Tensor) -> Tensor:
-    """Pooled features in logs, where how strong a texture is and what kind it is come apart."""
-    return ops.log(features + _FEATURE_FLOOR)
 
 
 class TextureNetwork(keras.Model):
@@ -38,7 +36,20 @@ class TextureNetwork(keras.Model):
     def classify(self, features: Tensor, cells: Tensor) -> Tensor:
         """Means (n, feature) over so many `cells` (n,) -> logits (n, class). Fewer cells leave it less sure."""
         log_cells = ops.log(ops.clip(cells, 1, _MOST_CELLS) / _USUAL_CELLS) / 2
-        return self.head(join([log_features(features), log_cells[:, None]]))
+        return self.head(join([log_features(features, ops.log), log_cells[:, None]]))
+
+    def log_probabilities(self, features: Tensor, cells: Tensor) -> Tensor:
+        """What `classify` gives, normalised."""
+        return ops.log_softmax(self.classify(features, cells))
+
+
+def member_graphs(networks: Sequence[TextureNetwork]) -> dict[str, Graph]:
+    """The `trunk` and the `head` of each fold's network, named as `trunk0`."""
+    graphs = {}
+    for fold, network in enumerate(networks):
+        graphs[f"trunk{fold}"] = Graph(network.trunk, [(1, None, None, 1)])
+        graphs[f"head{fold}"] = Graph(network.log_probabilities, [(None, network.features), (None,)])
+    return graphs
 
 
 def _trunk(sizes: Segmenter) -> keras.Model:

@@ -1,12 +1,20 @@
 """How unlike every known tissue a segment's texture is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sfdi_dist.models.gaussians import fit_gaussian
 
 LEAST_CELLS = 40  # a smaller segment's mean is too noisy to judge: 10 mm² at 8 pixels to the mm
+_FEATURE_FLOOR = 0.05  # keeps the log of a feature finite
+
+
+def log_features(features: Any, log: Callable[[Any], Any] = np.log) -> Any:
+    """Pooled features in logs, where how strong a texture is and what kind it is come apart. Tensors bring a `log`."""
+    return log(features + _FEATURE_FLOOR)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from scipy import optimize, special
 
 from sfdi_dist.evaluation.metrics import balanced_weights
 from sfdi_dist.models.labelled_scan import FOLDS, LabelledScan
-from sfdi_dist.models.runtime import Tensor, compiled, weights_of
+from sfdi_dist.models.runtime import Tensor, compiled, on_tensorflow, weights_of
 from sfdi_dist.models.segmenter.cells import cells_of
 from sfdi_dist.models.segmenter.ensemble import Ensemble, stored_under
-from sfdi_dist.models.segmenter.networks import TextureNetwork, log_features
-from sfdi_dist.models.segmenter.novelty import LEAST_CELLS, ClassGaussians
+from sfdi_dist.models.segmenter.networks import TextureNetwork, member_graphs
+from sfdi_dist.models.segmenter.novelty import LEAST_CELLS, ClassGaussians, log_features
 from sfdi_dist.models.segmenter.projections import CELL, Projections, fit_projections, sample_tissue
 from sfdi_dist.models.segmenter.spectrum import Discriminant
 from sfdi_dist.models.segmenter.tiles import SOURCE, TILES_PER_EXAMPLE, Sources, TileBatches, cut_sources
@@ -68,7 +68,8 @@ def train_segmenter(session: Session) -> None:
     for fold, gaussians in enumerate(_class_gaussians(networks, batches, rng)):
         arrays |= stored_under(f"gaussians{fold}", gaussians)
 
-    ensemble = Ensemble(arrays, sizes, session.standardiser, classes, session.trained_classes)
+    functions = on_tensorflow(member_graphs(networks))
+    ensemble = Ensemble(arrays, functions, session.standardiser, classes, session.trained_classes)
     arrays |= _fit_on_held_out_scans(ensemble, session.scans(), session.trained_classes, rng)
     session.store(arrays)
 
@@ -125,7 +126,8 @@ def _class_gaussians(
         def describe(textures: Tensor, areas: Tensor, network: TextureNetwork = network) -> tuple[Tensor, Tensor]:
             sums, cells = _sums_over_areas(network, textures, areas)
             example_cells = _over_examples(cells)
-            return log_features(_over_examples(sums) / ops.maximum(example_cells, 1)[:, None]), example_cells
+            means = _over_examples(sums) / ops.maximum(example_cells, 1)[:, None]
+            return log_features(means, ops.log), example_cells
 
         first_textures, first_areas, _ = drawn[0]
         on_arrays = compiled(describe, first_textures.shape[1:], first_areas.shape[1:])
