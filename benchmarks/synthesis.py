@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 from benchmarks.common import TRAINING, shards_of, table, trained
 from sfdi_dist.models.model import Model
-from sfdi_dist.report.model import patch_medians
+from sfdi_dist.report.patch_properties import patch_medians
 from sfdi_dist.storage.shards import read_row_group
 from sfdi_dist.training.groups import Group
 
@@ -60,7 +60,7 @@ def synthesis(model: Model, judge: Model, groups: Sequence[Group], unseen: Seque
             [np.mean(one.predict_patches(patches).argmax(axis=1) == label) for patches in (drawn, held_out)]
             for one in (model, judge)
         )
-        ours, theirs = (patch_medians(patches[:, ::2, ::2], model.card.provenance) for patches in (drawn, real))
+        ours, theirs = (patch_medians(patches, model.card.provenance) for patches in (drawn, real))
         off = [np.abs(np.nanmedian(ours[key], axis=0) / np.nanmedian(theirs[key], axis=0) - 1).max() for key in ours]
         chosen = rng.choice(len(held_out), 400, replace=False)
         some, held, known = (model.standardiser.patches(patches) for patches in (drawn[:400], held_out[chosen], real))

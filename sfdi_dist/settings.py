@@ -117,6 +117,8 @@ class Segmenter(Schedule):
 class Gan(Perceptron):
     """Each class's generator of codes. Its discriminators have the same `layers` and `units`."""
 
+    method: Literal["gan", "mixture", "both"] = "mixture"
+    """A GAN from plain noise, a fitted mixture of Gaussians, or a GAN that corrects draws from that mixture."""
     noise: PositiveInt = 100
     """Random numbers from which a code is drawn."""
     discriminators: PositiveInt = 10
@@ -188,6 +190,8 @@ class Settings(Strict):
     solver: Literal["fast", "fit", "network"] = "fast"
     patches_per_class: Annotated[int, Field(ge=1, le=4096)] = 96
     """The most that one sample gives of each class."""
+    unlabelled_patches: Annotated[int, Field(ge=0, le=4096)] = 0
+    """The most that one sample gives of tissue without labels. The papers' autoencoders learn from them too."""
     folds: Annotated[int, Field(ge=2)] = 5
     gpus: bool | None = None
     """For training and mapping. By default, wherever the cluster can offer any."""
@@ -227,7 +231,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "feature_matching": 0.05,
         },
         "classifier": _PAPERS_CLASSIFIER,
-        "gan": {"steps": 20_000, "learning_rate": 1e-4, "layers": 5, "units": 300},
+        "gan": {"method": "gan", "steps": 20_000, "learning_rate": 1e-4, "layers": 5, "units": 300},
         "embedding": {"steps": 10_000, "learning_rate": 1e-4, "layers": 8, "units": 500},
         "training": {"checkpoint_every": 2000},
         "maps": {"stride": 16},
@@ -248,6 +252,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "feature_matching": 0.05,
         },
         "classifier": {"steps": 1000, "learning_rate": 1e-3, "layers": 2, "units": 64},
+        "gan": {"method": "gan", "steps": 4000},
         "maps": {"stride": 8},
     },
     "beta-vae": {

@@ -9,7 +9,6 @@ from sfdi_dist.runs.ingest import (
     ShardSettings,
     description_of,
     files_in_place,
-    has_no_truth,
     ingest_sample,
     provenance_of,
 )
@@ -19,12 +18,14 @@ from sfdi_dist.runs.results import Results, record_results
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import RunRecord
+from sfdi_dist.storage.shards import UNLABELLED_FOLDER
 from sfdi_dist.study.inputs import typical_bytes
 from sfdi_dist.study.loading import load_study, require_training_fields
 from sfdi_dist.study.schema import Sample, Study
 from sfdi_dist.training import whole_scans
+from sfdi_dist.training.groups import unlabelled_groups
 
-WRITES = "patches", whole_scans.FOLDER
+WRITES = "patches", UNLABELLED_FOLDER, whole_scans.FOLDER
 
 
 def main(study_path: str, out: str, options: Options) -> int:
@@ -49,7 +50,7 @@ def ingest(output: Output, cluster: Cluster, study: Study, settings: Settings) -
     record = output.record
     shard_settings = ShardSettings.of(settings)
     work = SampleWork(
-        "ingest", ingest_sample.__module__, files.fingerprint(shard_settings), files_in_place, has_no_truth
+        "ingest", ingest_sample.__module__, files.fingerprint(shard_settings), files_in_place, shard_settings.skips
     )
     with output.stage("ingest", settings) as stage:
         data_before = _training_data_digest(record)
@@ -60,8 +61,8 @@ def ingest(output: Output, cluster: Cluster, study: Study, settings: Settings) -
             outcomes[sample.sample].summary |= description_of(sample)  # a corrected verdict needs no new shard
         output.save()
 
-        files.sweep(f"{output.folder}/patches")
-        files.sweep(f"{output.folder}/{whole_scans.FOLDER}")
+        for folder in WRITES:
+            files.sweep(f"{output.folder}/{folder}")
         record_results(output, work, stage, todo, _ingest_on(cluster, study, todo, settings, output.folder))
         if _training_data_digest(record) != data_before:
             output.outdate("train", "evaluate")
@@ -84,4 +85,5 @@ def _training_data_digest(record: RunRecord) -> str:
         if "contents" in outcome.summary:
             shards[name] = (outcome.summary["patient"], outcome.summary["contents"])
     faces = {name: (own.summary.get("specimen"), own.summary.get("face")) for name, own in outcomes.items()}
-    return files.fingerprint(record.provenance, shards, faces, whole_scans.whole_scans(record, out=""))
+    scans = whole_scans.whole_scans(record, out="")
+    return files.fingerprint(record.provenance, shards, faces, scans, unlabelled_groups(record, out=""))

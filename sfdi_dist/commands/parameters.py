@@ -15,7 +15,7 @@ Watch = Annotated[bool, Option("--watch", help="Keep going: map each scan that a
 
 # Each of the rest changes a setting. None leaves the setting as the file or the preset has it.
 Preset = Annotated[
-    Literal["fast", "paper", "beta-vae", "spectrum"] | None,
+    Literal["fast", "paper", "paper-small", "beta-vae", "spectrum"] | None,
     Option(help="The networks and their sizes. [default: fast]"),
 ]
 Seed = Annotated[int | None, Option(help="Fixes every random choice. [default: 0]")]

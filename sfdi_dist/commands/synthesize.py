@@ -31,7 +31,7 @@ class _Shard:
     count: int
     seed: tuple[int, ...]
     path: str
-    sheet_path: str | None  # of the contact sheet, which only the first shard draws
+    summary_stem: str | None  # of the contact sheet and the table of properties, which only the first shard writes
 
 
 def main(model: str, class_name: str, count: int, out: str, options: Options) -> int:
@@ -57,7 +57,7 @@ def _synthesize(
     out = output.folder
     label = card.label_of(class_name)
     name = f"synthetic-{label + 1}-seed{settings.seed}"
-    fingerprint = files.fingerprint(card.fingerprint, card.weights, count, source_digest("sfdi_dist.models.model"))
+    fingerprint = files.fingerprint(card.fingerprint, card.weights, count, source_digest(__name__))
     earlier = output.record.stages.get(name)
     if earlier and earlier.fingerprint == fingerprint and output.is_whole(earlier):
         console.say("synthesize: up to date")
@@ -65,7 +65,7 @@ def _synthesize(
 
     if earlier:
         output.set_aside.add(name, "synthesize", earlier, "The patches were asked for again.")
-    sheet_path = f"figures/{name}.jpg"
+    stem = f"figures/{name}"
     shards = []
     for index, start in enumerate(range(0, count, _PATCHES_PER_SHARD)):
         shard = _Shard(
@@ -73,7 +73,7 @@ def _synthesize(
             count=min(_PATCHES_PER_SHARD, count - start),
             seed=(settings.seed, label, index),
             path=f"patches/{name}-{index:05}.parquet",
-            sheet_path=sheet_path if index == 0 else None,
+            summary_stem=stem if index == 0 else None,
         )
         shards.append(shard)
 
@@ -83,11 +83,12 @@ def _synthesize(
         for done, _ in enumerate(_draw_on(cluster, settings, card, model_folder, shards, out), 1):
             show("shards", done, len(shards))
         stage.fingerprint = fingerprint
-        stage.files = {shard.path: output.size(shard.path) for shard in shards}
-        stage.files[sheet_path] = output.size(sheet_path)
+        written = [*(shard.path for shard in shards), f"{stem}.jpg", f"{stem}.csv"]
+        stage.files = {path: output.size(path) for path in written}
     output.set_aside.discard_replaced(name, "synthesize", stage)
     output.save()
-    console.say(f"{count} synthetic patches are in {out}/patches, and a contact sheet is {out}/{sheet_path}")
+    console.say(f"{count} synthetic patches are in {out}/patches")
+    console.say(f"A contact sheet is {out}/{stem}.jpg, and their optical properties are in {out}/{stem}.csv")
 
 
 def _draw_on(
@@ -112,6 +113,7 @@ def _draw_on(
 def _draw_shard(card: ModelCard, model_folder: str, shard: _Shard, out: str) -> None:
     from sfdi_dist.models.model import Model
     from sfdi_dist.report.figures import contact_sheet
+    from sfdi_dist.report.patch_properties import synthetic_table
 
     patches = Model(card, model_folder).synthesize(shard.class_name, shard.count, shard.seed)
     centres = np.full((shard.count, 2), _NO_POSITION)
@@ -124,6 +126,7 @@ def _draw_shard(card: ModelCard, model_folder: str, shard: _Shard, out: str) -> 
         provenance=card.provenance,
         synthetic=True,
     )
-    if shard.sheet_path:
+    if shard.summary_stem:
         sheet = contact_sheet(patches, shard.class_name, card.provenance.instrument)
-        files.write_bytes(f"{out}/{shard.sheet_path}", sheet)
+        files.write_bytes(f"{out}/{shard.summary_stem}.jpg", sheet)
+        files.write_bytes(f"{out}/{shard.summary_stem}.csv", synthetic_table(patches, shard.class_name, card))

@@ -8,17 +8,18 @@ from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.models.card import CARD_FILE, ModelCard
 from sfdi_dist.models.export import EXPORT_FILE
-from sfdi_dist.report.run import MODEL_FIGURES
+from sfdi_dist.report.methods import reconstruction_in_words
+from sfdi_dist.report.run import CODES_FILE, MODEL_FIGURES
 from sfdi_dist.runs import console
 from sfdi_dist.runs.output import Output, opened, require_ingested
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Outcome
-from sfdi_dist.training.groups import ingested
+from sfdi_dist.training.groups import ingested, unlabelled_groups
 from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.whole_scans import whole_scans
 
-WRITES = "model", "figures", "checkpoints"
+WRITES = "model", "figures", "checkpoints", CODES_FILE
 _WEIGHTS_FILE = re.compile(r"(?!export)[a-z_]+(-\d+)?-[0-9a-f]{16}\.npz")  # a step, perhaps a class, and a fingerprint
 
 
@@ -36,7 +37,8 @@ def train(output: Output, cluster: Cluster, settings: Settings) -> None:
     out = output.folder
     provenance, groups = ingested(output.record, out)
     _require_samples_to_train_on(output)
-    plan = Plan.of(provenance, settings, groups, whole_scans(output.record, out))
+    scans = whole_scans(output.record, out)
+    plan = Plan.of(provenance, settings, groups, scans, unlabelled_groups(output.record, out))
     earlier = output.record.stages.get("train")
     if earlier is not None and _is_up_to_date(earlier, plan) and output.is_whole(earlier):
         console.say("train: up to date")
@@ -61,6 +63,8 @@ def train(output: Output, cluster: Cluster, settings: Settings) -> None:
         outcome.summary = {**resources, "plan": plan.fingerprint, "split": plan.split.model_dump()}
         outcome.files = {path: output.size(path) for path in _written(out, card)}
         console.say(_scores_line(card))
+        if card.reconstruction:
+            console.say(f"train: their patches are {reconstruction_in_words(card.reconstruction)}")
         console.say(_verdict_line(card))
 
 
@@ -100,7 +104,7 @@ def _written(out: str, card: ModelCard) -> list[str]:
     model_files = [f"model/{name}" for name in (CARD_FILE, *card.weights.values())]
     model_files += [f"model/{name}" for name in files.children(f"{out}/model") if EXPORT_FILE.fullmatch(name)]
     figures = [f"figures/{name}" for name in files.children(f"{out}/figures") if name in MODEL_FIGURES]
-    return model_files + figures
+    return [*model_files, *figures, CODES_FILE]
 
 
 def _scores_line(card: ModelCard) -> str:

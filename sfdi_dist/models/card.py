@@ -19,6 +19,7 @@ from sfdi_dist.storage.record import Provenance
 
 CARD_FILE = "model.json"
 CURVE_PREFIX = "curve."  # of the arrays in a weights file that hold a loss term's history
+Quartiles = tuple[float, float, float]
 
 
 class Normalisation(BaseModel):
@@ -48,14 +49,16 @@ class _Format1Card(BaseModel):
 def _from_format_1(content: Document) -> Document:
     """Bring a card of format 1 to the next format.
 
-    The patients' names become salted digests, the weights that maps need are listed, and there is no segmenter.
+    The patients' names become salted digests, the weights that maps need are listed, there is no segmenter, and
+    the GANs start from a mixture.
     """
     card = _Format1Card.model_validate(content)
     split = DigestedSplit.of(card.split, salt=files.fingerprint(card.normalisation.mean))
     mapping_keys = ["autoencoder", "familiarity"]
     if "classifier" in card.weights:
         mapping_keys.append("classifier")
-    settings = card.settings | {"segmenter": None}
+    gan = card.settings.get("gan", {}) | {"method": "both"}
+    settings = card.settings | {"segmenter": None, "gan": gan}
     return content | {
         "split": split,
         "mapping_keys": mapping_keys,
@@ -89,6 +92,10 @@ class ModelCard(Stored):
     verdict: VerdictLimits | None = None
     """None for a model that was trained on patches alone, without whole scans. Its verdict goes by `threshold`."""
     scores: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    reconstruction: dict[str, float | None] | None = None
+    """How well it redraws the validation patients' patches. None if its decoder was not trained."""
+    class_properties: dict[str, dict[str, list[Quartiles | None]]] = Field(default_factory=dict)
+    """Of the training patches' optical properties: by class, by quantity, and for each wavelength."""
 
     migrations: ClassVar[dict[int, Migration]] = {1: _from_format_1}
 

@@ -12,10 +12,14 @@ from sfdi_dist.settings import Gan
 
 
 def generators(classes: int, latent: int, sizes: Gan) -> keras.Model:
-    """`generator_noise` (class, n, latent + noise) -> whitened codes (class, n, latent).
+    """`generator_noise` (class, n, ...) -> whitened codes (class, n, latent).
 
-    A generator adds a correction to a draw from its class's Gaussian mixture. The correction starts at zero.
+    With the method `both`, a generator adds a correction to a draw from its class's mixture. That starts at zero.
     """
+    if sizes.method == "gan":
+        noise = keras.Input(batch_shape=(classes, None, sizes.noise))
+        hidden = skip_perceptron(noise, sizes.layers, sizes.units, dense=StackedDense)
+        return keras.Model(noise, StackedDense(latent)(join([noise, hidden])))
     noise = keras.Input(batch_shape=(classes, None, latent + sizes.noise))
     from_mixture = noise[..., :latent]
     hidden = skip_perceptron(noise, sizes.layers, sizes.units, dense=StackedDense)
@@ -32,7 +36,9 @@ def discriminators(classes: int, latent: int, sizes: Gan) -> keras.Model:
 
 
 def generator_noise(mixture: Mapping[str, np.ndarray], sizes: Gan, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, latent + noise): a draw from what `fit_mixture` gave, then standard normal numbers."""
+    """Standard normal numbers (count, noise). Unless the method is `gan`, a draw from the mixture comes before them."""
+    if sizes.method == "gan":
+        return rng.standard_normal((count, sizes.noise), np.float32)
     latent = mixture["centres"].shape[1]
     components = rng.choice(len(mixture["shares"]), count, p=mixture["shares"])
     noise = rng.standard_normal((count, latent + sizes.noise), np.float32)
@@ -47,7 +53,10 @@ def generator_noise(mixture: Mapping[str, np.ndarray], sizes: Gan, count: int, r
 def draw_codes(stored: Mapping[str, np.ndarray], sizes: Gan, count: int, rng: np.random.Generator) -> np.ndarray:
     """Codes (count, latent) of one class, from the arrays that the `gan` step stored for it."""
     latent = stored["mean"].size
-    generator = set_weights(generators(1, latent, sizes), "generator", stored)
     noise = generator_noise(stored, sizes, count, rng)
-    whitened = np.asarray(generator(noise[None]))[0]
+    if sizes.method == "mixture":
+        whitened = noise[:, :latent]
+    else:
+        generator = set_weights(generators(1, latent, sizes), "generator", stored)
+        whitened = np.asarray(generator(noise[None]))[0]
     return whitened @ stored["root"] + stored["mean"]

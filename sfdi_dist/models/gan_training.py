@@ -8,6 +8,7 @@ from sfdi_dist.models import gan, losses
 from sfdi_dist.models.gaussians import fit_gaussian, fit_mixture
 from sfdi_dist.models.runtime import Tensor, weights_of
 from sfdi_dist.models.session import Arrays, Batches, Codes, LossTerms, OptimizerStep, Session, resampled
+from sfdi_dist.settings import Gan
 
 _MIXTURE_DRAWS_PER_CODE = 4
 _MOST_MIXTURE_DRAWS = 10_000
@@ -34,11 +35,11 @@ def gan_objective(generators: keras.Model, discriminators: keras.Model) -> list[
     ]
 
 
-def _whitened_class(encoded: Codes, label: int, seed: int) -> tuple[Batches, Arrays]:
+def _whitened_class(encoded: Codes, label: int, sizes: Gan, seed: int) -> tuple[Batches, Arrays]:
     """Whiten one class's codes, so that they have zero mean and unit covariance.
 
     Returns batches of the whitened codes, and the arrays to store: the `mean` and `root` that undo the whitening, and
-    a mixture of Gaussians that is fitted to the whitened codes.
+    unless the method is `gan` a mixture of Gaussians that is fitted to the whitened codes.
     """
     in_class = encoded.labels == label
     codes = encoded.codes[in_class]
@@ -46,6 +47,8 @@ def _whitened_class(encoded: Codes, label: int, seed: int) -> tuple[Batches, Arr
     mean, root = fit_gaussian(codes, chances)
     whitened = (codes - mean) @ np.linalg.inv(root)
     batches = resampled((whitened,), chances)
+    if sizes.method == "gan":
+        return batches, {"mean": mean, "root": root}
     # The mixture takes no weights, so it is fitted to a weighted sample.
     draws = min(_MIXTURE_DRAWS_PER_CODE * len(codes), _MOST_MIXTURE_DRAWS)
     (sample,) = batches(np.random.default_rng(seed), draws)
@@ -62,9 +65,13 @@ def train_gans(session: Session) -> None:
     class_batches = []
     mixtures = []
     for label in labels:
-        whitened, mixture = _whitened_class(encoded, label, session.settings.seed)
+        whitened, mixture = _whitened_class(encoded, label, sizes, session.settings.seed)
         class_batches.append(whitened)
         mixtures.append(mixture)
+    if sizes.method == "mixture":
+        for index, label in enumerate(session.own_classes):
+            session.store(mixtures[index], label)
+        return
 
     def batches(rng: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
         noise = [gan.generator_noise(mixture, sizes, count, rng) for mixture in mixtures]

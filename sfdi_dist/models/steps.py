@@ -29,6 +29,8 @@ class TrainingStep:
         The training patients' patches, all the patients' whole scans, or the light model alone. A step that learns
         from scans deals the patients into folds, and its classifier can map a scan as if it had never seen a fold.
         Such a step is left out where the run holds no whole scans, or its labels are points or lines.
+    takes_unlabelled
+        Whether it also learns from patches that have no label.
     for_maps
         Whether a margin map needs it, so that it always runs.
     shown_with
@@ -43,6 +45,7 @@ class TrainingStep:
     networks: tuple[str, ...]
     after: tuple[str, ...] = ()
     learns_from: Literal["patches", "scans", "light_model"] = "patches"
+    takes_unlabelled: bool = False
     for_maps: bool = False
     shown_with: tuple[str, ...] = ()
     per_class: bool = False

@@ -46,6 +46,17 @@ def share_in_words(proportion: Mapping[str, Any]) -> str:
     return f"{proportion['count']} of {proportion['of']}, {proportion['share']:.0%} ({low:.0%} to {high:.0%})"
 
 
+def reconstruction_in_words(scores: Mapping[str, Any]) -> str:
+    """What `reconstruction_scores` gives, as a phrase that starts with "redrawn"."""
+    phrase = f"redrawn with a level error of {scores['level_error']:.3f}"
+    if scores["texture_error"] is None:
+        return phrase
+    return (
+        f"{phrase}, a texture error of {scores['texture_error']:.2f}, and {scores['relative_to_own_mean']:.2f} of "
+        "the squared error of their own means"
+    )
+
+
 def _listed(items: Sequence[str]) -> str:
     if len(items) == 1:
         return items[0]

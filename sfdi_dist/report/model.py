@@ -1,16 +1,16 @@
-"""What to draw about a newly trained model."""
+"""What to draw and to record about a newly trained model."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from sfdi_dist.mapping.estimator import PropertyEstimator
+from sfdi_dist.models.card import Quartiles
 from sfdi_dist.models.inputs import centre
 from sfdi_dist.models.model import Model
 from sfdi_dist.models.networks import EMBEDDING_DIMENSIONS
 from sfdi_dist.models.steps import step_name_of
 from sfdi_dist.report import figures
-from sfdi_dist.storage.record import Provenance
+from sfdi_dist.report.patch_properties import patch_medians, property_quartiles
 from sfdi_dist.training.pool import Pool
 
 _PLOTTED_PATCHES = 1536  # in the plane of codes
@@ -19,25 +19,7 @@ _UNIT_COUNTS = 6  # reconstructions of each, from ever more latent units
 _ATLAS_SIDE = 40  # patches
 _ATLAS_REACH = 4  # standard deviations of the prior
 _PATCHES_PER_CLASS = 192  # whose optical properties are compared
-
-
-def patch_medians(patches: np.ndarray, provenance: Provenance) -> dict[str, np.ndarray]:
-    """The median `mua`, `musp` and, if estimated, `gamma` of each patch (n, y, x, channel), as (n, wavelength)."""
-    instrument = provenance.instrument
-    problem = provenance.problem
-    by_pixel = patches.reshape(len(patches), -1, len(instrument.wavelengths_nm), len(instrument.frequencies_per_mm))
-    cube = by_pixel.transpose(2, 3, 0, 1)  # (wavelength, frequency, patch, pixel)
-    used = [instrument.frequencies_per_mm.index(fx) for fx in problem.fx]
-    maps = PropertyEstimator(problem.fx, problem.n, problem.model, gamma=problem.gamma).of_cube(cube[:, used])
-
-    medians = {}
-    for name in ("mua", "musp", "gamma"):
-        values = getattr(maps, name)
-        if values is not None:
-            # Unlike nanmedian, this does not warn of a patch that has no estimate at all.
-            by_wavelength = np.ma.median(np.ma.masked_invalid(values), axis=-1)  # (wavelength, patch)
-            medians[name] = by_wavelength.filled(np.nan).T
-    return medians
+_PATCHES_FOR_QUARTILES = 1024  # of each class
 
 
 def _drawn_from(pool: Pool, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -54,20 +36,17 @@ def _as_measured(model: Model, inputs: np.ndarray) -> np.ndarray:
 def _curves_figure(model: Model) -> bytes:
     # A training step may have weights for each class. The curves of the last class are shown for it.
     keys = {step_name_of(key): key for key in model.card.weights}
-    return figures.curves({name: model.card.read_curves(model.folder, key) for name, key in keys.items()})
+    by_step = {name: model.card.read_curves(model.folder, key) for name, key in keys.items()}
+    return figures.curves({name: curves for name, curves in by_step.items() if curves})  # a mixture has none
 
 
-def _reconstructions_figure(model: Model, inputs: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> bytes:
-    """Patches, and what the decoder makes of ever more of the first units of their `codes` (n, unit)."""
-    latent = codes.shape[1]
-    spaced = np.geomspace(1, latent, _UNIT_COUNTS)
+def _reconstructions_figure(model: Model, patches: np.ndarray) -> bytes:
+    """Reflectance (n, 31, 31, channel), and what the decoder makes of ever more of the first units of its codes."""
+    sizes = model.card.settings.autoencoder
+    spaced = np.geomspace(1, sizes.latent, _UNIT_COUNTS)
     counts = np.unique(spaced.round().astype(int)).tolist()
-    by_count = {}
-    for count in counts:
-        first_units = codes.copy()
-        first_units[:, count:] = 0
-        by_count[count] = model.decode(first_units, rng)
-    return figures.reconstructions(_as_measured(model, inputs), by_count, model.instrument)
+    by_count = {count: centre(model.reconstruct(patches, units=count), sizes.crop) for count in counts}
+    return figures.reconstructions(centre(patches, sizes.crop), by_count, model.instrument)
 
 
 def _plane_figures(
@@ -90,11 +69,22 @@ def _synthetic_figure(model: Model, training: Pool, rng: np.random.Generator) ->
         real = _as_measured(model, inputs[labels == label])
         synthetic = model.synthesize(name, _PATCHES_PER_CLASS)
         for patches in (real, synthetic):
-            sampled = patches[:, ::3, ::3]  # enough pixels for a median
-            for quantity, values in patch_medians(sampled, model.card.provenance).items():
+            for quantity, values in patch_medians(patches, model.card.provenance).items():
                 by_class = medians.setdefault(quantity, {})
                 by_class.setdefault(name, []).append(values[:, 0])
     return figures.synthetic(medians, model.instrument.wavelengths_nm[0])
+
+
+def class_properties(model: Model, training: Pool) -> dict[str, dict[str, list[Quartiles | None]]]:
+    """The `property_quartiles` of each class's real patches, by its name. Patients count equally, as for its GAN."""
+    count = _PATCHES_FOR_QUARTILES * len(model.card.trained_classes)
+    places, labels = training.draw(count, np.random.default_rng(0))
+    by_class = {}
+    for label in np.unique(labels):
+        slots, rows = places[labels == label].T
+        real = _as_measured(model, training.patches[slots, rows])
+        by_class[model.classes[label]] = property_quartiles(real, model.card.provenance)
+    return by_class
 
 
 def model_figures(model: Model, training: Pool, validation: Pool) -> Iterator[tuple[str, bytes]]:
@@ -105,8 +95,8 @@ def model_figures(model: Model, training: Pool, validation: Pool) -> Iterator[tu
     rng = np.random.default_rng(0)
     inputs, labels = _drawn_from(validation, _PLOTTED_PATCHES, rng)
     codes = model.networks.encode(inputs)
-    shown = slice(_RECONSTRUCTED_PATCHES)
-    yield "reconstructions", _reconstructions_figure(model, inputs[shown], codes[shown], rng)
+    shown = model.standardiser.reflectance(inputs[:_RECONSTRUCTED_PATCHES])
+    yield "reconstructions", _reconstructions_figure(model, shown)
     if model.can_embed:
         yield from _plane_figures(model, codes, labels, rng)
     if any(step_name_of(key) == "gan" for key in model.card.weights):

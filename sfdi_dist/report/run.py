@@ -27,6 +27,7 @@ CAPTIONS = {
     "synthetic": "Optical properties of real training patches beside synthetic ones. The boxes of a pair should match.",
 }
 MODEL_FIGURES = {f"{name}.jpg" for name in CAPTIONS if name not in ("verdicts", "evaluation")}
+CODES_FILE = "codes.parquet"
 _ROWS_AT_FIRST = 200  # specimens in each table. Browsers take seconds to lay out thousands.
 _MOST_THUMBNAILS = 24
 

@@ -79,6 +79,15 @@ RULE = {
     ),
 }
 
+RECONSTRUCTION = {
+    "level_error": Term("Level error", "How far a redrawn patch's mean log reflectance is off. 0.02 is 2%."),
+    "texture_error": Term(
+        "Texture error", "How far the power of its coarse and fine detail is off. 0 is perfect, and 1 is tenfold."
+    ),
+    "relative_to_own_mean": Term(
+        "Pixel error", "Its squared error, over that of a flat patch. Under 1, the pattern was redrawn in its place."
+    ),
+}
 SCORES = {
     "balanced_error": COLUMNS["balanced_error"],
     "malignant_auc": Term(

@@ -7,7 +7,7 @@ from typing import Any
 from sfdi_dist.errors import UsageError
 from sfdi_dist.evaluation.recipes import BASELINES
 from sfdi_dist.report import figures
-from sfdi_dist.report.methods import share_in_words
+from sfdi_dist.report.methods import reconstruction_in_words, share_in_words
 from sfdi_dist.report.verdict_figure import verdict_figure
 from sfdi_dist.runs import held_out_files
 from sfdi_dist.runs.variant import FoldTask, Variant
@@ -126,6 +126,8 @@ class Evaluation:
             if own["maps"]:
                 yield _map_line(own["maps"])
             yield _patch_line(own["patches"])
+            if own["reconstruction"]:
+                yield f"  patches are {reconstruction_in_words(own['reconstruction'])}"
         if self.variants[0].has_verdicts:
             yield f"Each specimen's verdict and map: {self.out}/{held_out_files.FOLDER}"
 

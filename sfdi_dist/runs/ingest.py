@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from sfdi_dist.runs.results import attempt
 from sfdi_dist.settings import PATCH, Settings
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Outcome, Provenance
-from sfdi_dist.storage.shards import ROW_GROUP, shard_path, write_shard
+from sfdi_dist.storage.shards import ROW_GROUP, shard_path, unlabelled_shard_path, write_shard
 from sfdi_dist.study.schema import Sample, Setup
 from sfdi_dist.training.patches import choose_centres, cut_patches
 from sfdi_dist.training.whole_scans import has_broad_labels, whole_scan_path, write_whole_scan
@@ -25,12 +25,21 @@ class ShardSettings:
 
     light_model: Literal["transport", "analytic"]
     patches_per_class: int
+    unlabelled_patches: int
     seed: int
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
         """Pick them from all the settings."""
         return cls(**{field.name: getattr(settings, field.name) for field in fields(cls)})
+
+    def wants_unlabelled(self, sample: Sample) -> bool:
+        """Whether to cut patches without labels. A sample of no named patient might be a test patient's."""
+        return self.unlabelled_patches > 0 and sample.patient is not None
+
+    def skips(self, sample: Sample) -> bool:
+        """Whether ingest has no use for a sample, and need not read it."""
+        return not (_has_truth(sample) or self.wants_unlabelled(sample))
 
 
 def provenance_of(setup: Setup, settings: ShardSettings) -> Provenance:
@@ -58,19 +67,18 @@ def description_of(sample: Sample) -> dict[str, str | None]:
     }
 
 
-def has_no_truth(sample: Sample) -> bool:
-    """Whether a sample has neither labels nor a pathology, so that ingest need not read it."""
-    return not (sample.labels or sample.masks or sample.pathology)
+def _has_truth(sample: Sample) -> bool:
+    return bool(sample.labels or sample.masks or sample.pathology)
 
 
 def files_in_place(out: str, name: str) -> list[str]:
-    """The paths under `out` of a sample's shard and its whole scan, as far as they exist."""
-    paths = shard_path(out, name), whole_scan_path(out, name)
+    """The paths under `out` of a sample's shards and its whole scan, as far as they exist."""
+    paths = shard_path(out, name), unlabelled_shard_path(out, name), whole_scan_path(out, name)
     return [path.removeprefix(f"{out}/") for path in paths if files.exists(path)]
 
 
 def ingest_sample(setup: Setup, sample: Sample, settings: Settings, out: str) -> Outcome:
-    """Demodulate and calibrate a sample that has labels or a pathology, and write its patches and its whole scan.
+    """Demodulate and calibrate a sample that training has a use for, and write its patches and its whole scan.
 
     Trouble with the sample gives a failed outcome, and no exception.
 
@@ -79,14 +87,15 @@ def ingest_sample(setup: Setup, sample: Sample, settings: Settings, out: str) ->
     An outcome whose summary holds `description_of(sample)`. If the scan was read, it also holds `digests`, by which
     the scan is known under any name, its `view`, and `whole_scan`, a digest of the stored scan.
     If a shard was written, `groups` gives each row group's class and number of
-    patches, and `contents` is a digest of what the shard holds.
+    patches, and `contents` is a digest of what the shard holds. `unlabelled_groups` and
+    `unlabelled_contents` say the same of a shard of patches without labels.
     """
     return attempt(lambda: _ingest(setup, sample, ShardSettings.of(settings), out), sample)
 
 
 def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> Outcome:
     outcome = Outcome(status="done", summary=description_of(sample))
-    if has_no_truth(sample):
+    if settings.skips(sample):
         return outcome
 
     scan = read_scan(setup, sample, settings.light_model)
@@ -94,16 +103,25 @@ def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> 
     outcome.summary["digests"] = sorted(scan.digests)
 
     provenance = provenance_of(setup, settings)
+    specimen = specimen_of(scan, provenance.instrument)
+    if settings.wants_unlabelled(sample) and (groups := _unlabelled_groups(scan, specimen, sample, settings)):
+        path = unlabelled_shard_path(out, sample.sample)
+        outcome.summary["unlabelled_groups"] = [len(centres) for _, centres in groups]
+        outcome.summary["unlabelled_contents"] = _write_patches(path, scan, sample, groups, provenance)
+        outcome.files[path.removeprefix(f"{out}/")] = files.size(path)
+    if not _has_truth(sample):
+        return outcome
+
     scan_path = whole_scan_path(out, sample.sample)
     outcome.summary["view"] = setup.view
     outcome.summary["broad_labels"] = has_broad_labels(scan)
-    outcome.summary["whole_scan"] = write_whole_scan(scan_path, scan, specimen_of(scan, provenance.instrument))
+    outcome.summary["whole_scan"] = write_whole_scan(scan_path, scan, specimen)
     outcome.files[scan_path.removeprefix(f"{out}/")] = files.size(scan_path)
     label_source = sample.labels or sample.masks
     if not label_source:
         return outcome
 
-    groups = _row_groups(scan, sample, provenance.classes, settings)
+    groups = _row_groups(scan, sample, provenance.classes, settings.patches_per_class, settings.seed)
     if not groups:
         outcome.warnings.append(f"{label_source}: {_why_no_patch(scan)}")
         return outcome
@@ -132,15 +150,24 @@ def _why_no_patch(scan: Scan) -> str:
 
 
 def _row_groups(
-    scan: Scan, sample: Sample, classes: tuple[str, ...], settings: ShardSettings
+    scan: Scan, sample: Sample, classes: tuple[str, ...], per_class: int, seed: int
 ) -> list[tuple[str, np.ndarray]]:
     """The class name and the patches' centres (n, 2) for each row group of the shard."""
     groups = []
-    chosen = choose_centres(scan, sample.sample, per_class=settings.patches_per_class, seed=settings.seed)
+    chosen = choose_centres(scan, sample.sample, per_class=per_class, seed=seed)
     for class_number, centres in chosen:
         for start in range(0, len(centres), ROW_GROUP):
             groups.append((classes[class_number - 1], centres[start : start + ROW_GROUP]))
     return groups
+
+
+def _unlabelled_groups(
+    scan: Scan, specimen: np.ndarray, sample: Sample, settings: ShardSettings
+) -> list[tuple[str, np.ndarray]]:
+    """Row groups of the specimen's tissue that has no label, as if it were one class without a name."""
+    is_unlabelled = specimen if scan.labels is None else specimen & (scan.labels == 0)
+    as_one_class = replace(scan, labels=is_unlabelled.astype(np.uint8))
+    return _row_groups(as_one_class, sample, ("",), settings.unlabelled_patches, settings.seed)
 
 
 def _write_patches(

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from sfdi_dist.evaluation.metrics import Predictions
 from sfdi_dist.evaluation.recipes import BASELINES
+from sfdi_dist.evaluation.reconstruction import reconstruction_scores
 from sfdi_dist.evaluation.verdicts import Verdict, proportion, verdict_scores
 from sfdi_dist.report.summary import balanced_error
 from sfdi_dist.report.tables import Row, specimen_rows
@@ -132,8 +133,13 @@ class Variant:
             "maps": self._map_scores() if self.samples else None,
             "patches": self._predictions.scores(provenance.classes, malignant, seed),
             "regions": self._predictions.by_region().scores(provenance.classes, malignant, seed),
+            "reconstruction": self._reconstruction_scores(),
             "training_seconds_per_fold": float(np.mean([result.seconds for result in self._results])),
         }
+
+    def _reconstruction_scores(self) -> dict[str, float | None] | None:
+        errors = np.concatenate([result.redrawing_errors for result in self._results])
+        return reconstruction_scores(errors) if errors.size else None
 
     def _specimen_scores(self) -> dict[str, Any]:
         verdicts = [Verdict(row["patient"], row["status"], row["score"], row["truth"]) for row in self.specimens]

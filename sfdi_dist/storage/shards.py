@@ -12,6 +12,7 @@ from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Provenance
 
 ROW_GROUP = 32  # patches, all of one class: the unit in which training streams them
+UNLABELLED_FOLDER = "unlabelled-patches"
 _METADATA_KEY = b"sfdi_dist"
 # Floats gain nothing from dictionaries, statistics or compression, which take half of the time.
 _PLAIN_ENCODING = {
@@ -39,6 +40,11 @@ def shard_schema(patch_shape: Sequence[int]) -> pa.Schema:
 def shard_path(out: str, sample: str) -> str:
     """Where a sample's patches lie in an output folder."""
     return f"{out}/patches/sample-{sample}.parquet"  # readers skip files whose names start with _
+
+
+def unlabelled_shard_path(out: str, sample: str) -> str:
+    """Where its patches without a label lie. They are kept apart, so that patches/ reads as one labelled dataset."""
+    return f"{out}/{UNLABELLED_FOLDER}/sample-{sample}.parquet"
 
 
 def write_shard(

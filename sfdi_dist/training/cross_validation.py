@@ -10,7 +10,7 @@ from sfdi_dist.evaluation.splits import deal_patients, make_folds
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage.record import Provenance, RunRecord
 from sfdi_dist.training.folds import Fold
-from sfdi_dist.training.groups import Group, classes_by_patient, ingested
+from sfdi_dist.training.groups import Group, classes_by_patient, ingested, unlabelled_groups
 from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.whole_scans import WholeScan, whole_scans
 
@@ -22,6 +22,7 @@ class Dataset:
     provenance: Provenance
     groups: Sequence[Group]
     scans: Sequence[WholeScan]  # none at all, unless every sample that gave patches has one
+    unlabelled: Sequence[Group] = ()
 
     @classmethod
     def of(cls, record: RunRecord, out: str) -> Self:
@@ -29,8 +30,8 @@ class Dataset:
         provenance, groups = ingested(record, out)
         scans = whole_scans(record, out)
         if not {group.sample for group in groups} <= {scan.sample for scan in scans}:
-            return cls(provenance, groups, scans=[])
-        return cls(provenance, groups, _with_their_specimens_patients(scans, record))
+            scans = []
+        return cls(provenance, groups, _with_their_specimens_patients(scans, record), unlabelled_groups(record, out))
 
     def permuted(self, seed: int) -> Self:
         """A copy with the class names shuffled separately for each patient. Only a leak could score above chance.
@@ -68,8 +69,9 @@ class Dataset:
         """The fold that tests these patients, and learns from all the others."""
         groups = [group for group in self.groups if group.patient not in test_patients]
         scans = [scan for scan in self.scans if scan.patient not in test_patients]
+        unlabelled = [group for group in self.unlabelled if group.patient not in test_patients]
         return Fold(
-            plan=Plan.of(self.provenance, _classifier_only(settings), groups, scans),
+            plan=Plan.of(self.provenance, _scored_steps_only(settings), groups, scans, unlabelled),
             test=[group for group in self.groups if group.patient in test_patients],
             test_scans=[scan for scan in self.scans if scan.patient in test_patients],
             baseline=baseline,
@@ -88,7 +90,8 @@ def _with_their_specimens_patients(scans: Sequence[WholeScan], record: RunRecord
     return completed
 
 
-def _classifier_only(settings: Settings) -> Settings:
-    """The settings without the training steps that no score needs."""
-    training = settings.training.model_copy(update={"stages": ()})
+def _scored_steps_only(settings: Settings) -> Settings:
+    """The settings without the training steps that no score needs. A decoder that would be trained is kept."""
+    draws_patches = {"texture", "gan", "embedding"} & set(settings.training.stages)
+    training = settings.training.model_copy(update={"stages": ("texture",) if draws_patches else ()})
     return settings.model_copy(update={"solver": "fast", "training": training})

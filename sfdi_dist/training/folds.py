@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from sfdi_dist.models.model import Model
 from sfdi_dist.source_digest import source_digest
 from sfdi_dist.storage import files
 from sfdi_dist.storage.shards import read_row_group
 from sfdi_dist.training.groups import Group
 from sfdi_dist.training.held_out import HeldOutMap, ScanResult, map_held_out
 from sfdi_dist.training.plan import Plan
+from sfdi_dist.training.redrawing import reconstruction_errors
 from sfdi_dist.training.whole_scans import WholeScan
 
 if TYPE_CHECKING:
-    from sfdi_dist.models.model import Model
     from sfdi_dist.training.baselines import Baseline
 
 _PROPERTY_MAPS_ONLY = {"bin", "save_reflectance", "uncertainty"}  # the settings of `maps` that no verdict reads
@@ -33,6 +34,7 @@ class FoldResult:
     threshold: float  # for single patches
     seconds: float  # of training, with the fitting of the verdict's limits
     scans: list[ScanResult]
+    redrawing_errors: np.ndarray  # rows of `patch_errors`; empty without a decoder
 
     def write(self, path: str) -> None:
         """Store it as an .npz file."""
@@ -50,6 +52,7 @@ class FoldResult:
             threshold=float(arrays["threshold"]),
             seconds=float(arrays["seconds"]),
             scans=[ScanResult.model_validate_json(text) for text in arrays["scans"].tolist()],
+            redrawing_errors=arrays["redrawing_errors"],
         )
 
 
@@ -70,7 +73,8 @@ class Fold:
         options = None
         if self.test_scans:
             options = self.plan.settings.maps.model_dump(exclude=_PROPERTY_MAPS_ONLY)
-        return files.fingerprint(self.plan.fingerprint, test, options, self.baseline, source_digest(__name__))
+        steps = [self.plan.step_fingerprints[step.name] for step in self.plan.wanted_steps()]
+        return files.fingerprint(self.plan.fingerprint, steps, test, options, self.baseline, source_digest(__name__))
 
     def run(self, keep: Callable[[HeldOutMap], None] | None = None) -> FoldResult:
         """Train, classify the test patches, and map the test scans. Each map is handed to `keep`, and then dropped."""
@@ -92,7 +96,11 @@ class Fold:
                 scans.append(mapped.result)
                 if keep is not None:
                     keep(mapped)
-        return FoldResult(np.concatenate(probabilities), np.concatenate(centres), model.card.threshold, seconds, scans)
+            errors = np.empty(0)
+            if isinstance(model, Model) and model.can_decode:
+                errors = reconstruction_errors(model, self.test)
+        threshold = model.card.threshold
+        return FoldResult(np.concatenate(probabilities), np.concatenate(centres), threshold, seconds, scans, errors)
 
     def _trained(self, folder: str) -> "Model | Baseline":
         # Imported here, so that only the process that trains loads TensorFlow.

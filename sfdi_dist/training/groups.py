@@ -7,7 +7,9 @@ import numpy as np
 
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.storage.record import Provenance, RunRecord
-from sfdi_dist.storage.shards import shard_path
+from sfdi_dist.storage.shards import shard_path, unlabelled_shard_path
+
+NO_LABEL = -1
 
 
 class Group(NamedTuple):
@@ -46,6 +48,19 @@ def ingested(record: RunRecord, out: str) -> tuple[Provenance, list[Group]]:
             )
             groups.append(group)
     return record.provenance, groups
+
+
+def unlabelled_groups(record: RunRecord, out: str) -> list[Group]:
+    """The patches without labels in the output folder `out`."""
+    groups = []
+    for name, outcome in sorted(record.outcomes("ingest").items()):
+        summary = outcome.summary
+        for position, rows in enumerate(summary.get("unlabelled_groups", ())):
+            path = unlabelled_shard_path(out, name)
+            contents = summary["unlabelled_contents"]
+            digests = tuple(summary["digests"])
+            groups.append(Group(path, position, name, summary["patient"], NO_LABEL, rows, contents, digests))
+    return groups
 
 
 def patch_labels(groups: Sequence[Group]) -> np.ndarray:

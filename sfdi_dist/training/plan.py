@@ -45,10 +45,16 @@ class Plan:
     groups: Sequence[Group]
     split: Split
     scans: Sequence[WholeScan] = ()
+    unlabelled: Sequence[Group] = ()
 
     @classmethod
     def of(
-        cls, provenance: Provenance, settings: Settings, groups: Sequence[Group], scans: Sequence[WholeScan] = ()
+        cls,
+        provenance: Provenance,
+        settings: Settings,
+        groups: Sequence[Group],
+        scans: Sequence[WholeScan] = (),
+        unlabelled: Sequence[Group] = (),
     ) -> "Plan":
         """Split the patients, and take the light model with which their patches were calibrated."""
         malignant = {provenance.classes.index(name) for name in provenance.malignant}
@@ -57,7 +63,7 @@ class Plan:
         validation = hold_out(patients, malignant, provenance.classes, share=share, seed=settings.seed)
         split = Split(training=sorted(patients.keys() - validation), validation=sorted(validation))
         settings = settings.model_copy(update={"light_model": provenance.light_model})
-        return cls(provenance, settings, groups, split, scans)
+        return cls(provenance, settings, groups, split, scans, unlabelled)
 
     def groups_of(self, patients: Iterable[str]) -> list[Group]:
         """These patients' groups."""
@@ -73,6 +79,14 @@ class Plan:
     def validation_groups(self) -> list[Group]:
         """What the model is calibrated and scored on."""
         return self.groups_of(self.split.validation)
+
+    @cached_property
+    def unlabelled_training_groups(self) -> list[Group]:
+        """The patches without labels that a step learns from. Patients who calibrate the model give none."""
+        if not any(step.takes_unlabelled for step in self.steps):
+            return []
+        held_apart = {*self.split.validation, *(scan.patient for scan in self.scans)} - set(self.split.training)
+        return [group for group in self.unlabelled if group.patient not in held_apart]
 
     @cached_property
     def trained_classes(self) -> list[int]:
@@ -108,8 +122,8 @@ class Plan:
 
     def digested_split(self) -> DigestedSplit:
         """The split as a model folder may hold it. Its salt comes from the patches, so it is this study's own."""
-        seen: list[Group | WholeScan] = [*self.groups, *self.scans]
-        training = set(self.split.training)
+        seen: list[Group | WholeScan] = [*self.groups, *self.scans, *self.unlabelled_training_groups]
+        training = {*self.split.training, *(group.patient for group in self.unlabelled_training_groups)}
         if self.maps_learn_from_scans:
             training.update(self.split.validation)
         validation = {own.patient for own in seen} - training
@@ -153,6 +167,8 @@ class Plan:
         # The pool's size decides which patches meet in a batch.
         pool_mb = self.settings.training.pool_mb
         patches = _contents(self.training_groups), self.provenance.classes, self.provenance.instrument, pool_mb
+        if step.takes_unlabelled:
+            return patches, _contents(self.unlabelled_training_groups)
         if step.learns_from == "patches":
             return patches
         scans = [(scan.patient, scan.fingerprint, scan.new_labels) for scan in self.labelled_scans]
@@ -215,4 +231,7 @@ class Plan:
         patch_bytes = PATCH**2 * self.provenance.instrument.channels * _BYTES_PER_VALUE
         all_patches = sum(group.rows for group in self.groups) * patch_bytes
         full_pools = int((1 + VALIDATION_POOL_SHARE) * self.settings.training.pool_mb) << 20
-        return kind_of(self.settings).training_memory(self.settings) + min(all_patches, full_pools)
+        pools = min(all_patches, full_pools)
+        if self.unlabelled_training_groups:
+            pools += self.settings.training.pool_mb << 20
+        return kind_of(self.settings).training_memory(self.settings) + pools

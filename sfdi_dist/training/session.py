@@ -1,6 +1,6 @@
 """Running one training step, with only its declared settings and its predecessors' weights within its reach."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pkgutil import resolve_name
 from types import SimpleNamespace
@@ -22,6 +22,7 @@ from sfdi_dist.optics.problem import Problem
 from sfdi_dist.settings import Augmentation, Schedule, Settings
 from sfdi_dist.storage import files
 from sfdi_dist.training.augmentation import augmented_batch, encoded_batches
+from sfdi_dist.training.groups import NO_LABEL, Group
 from sfdi_dist.training.loop import fit
 from sfdi_dist.training.pool import Pool, measure_normalisation
 from sfdi_dist.training.whole_scans import usable_labels
@@ -65,9 +66,17 @@ class TrainingPatches:
     @cached_property
     def pool(self) -> Pool:
         """The patches that are in memory."""
+        return self._pool_of(self._plan.training_groups)
+
+    def pool_with_unlabelled(self) -> Pool:
+        """A new pool of all the patches, with or without labels, which draws the patients evenly and knows no class."""
+        labelled = [group._replace(label=NO_LABEL) for group in self._plan.training_groups]
+        return self._pool_of(labelled + self._plan.unlabelled_training_groups)
+
+    def _pool_of(self, groups: Sequence[Group]) -> Pool:
         settings = self._plan.settings
         rng = np.random.default_rng([settings.seed, self._rank])
-        return Pool(self._plan.training_groups, self.standardiser, settings.training.pool_mb, rng)
+        return Pool(groups, self.standardiser, settings.training.pool_mb, rng)
 
 
 class StepSession(Session):
@@ -169,7 +178,10 @@ class StepSession(Session):
 
     def patch_batches(self, augmentation: Augmentation) -> Batches:
         """Batches of augmented patches and their labels, streamed from the shards where those do not all fit."""
-        pool = self._patches.pool
+        if self._step.takes_unlabelled and self._plan.unlabelled_training_groups:
+            pool = self._patches.pool_with_unlabelled()
+        else:
+            pool = self._patches.pool
 
         def batches(rng: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
             pool.stream(count, rng)

@@ -23,7 +23,7 @@ ON_PATCHES = {"autoencoder", "texture", "gan", "classifier", "embedding", "famil
 ON_DATA = ON_PATCHES | {"segmenter"}
 SHAPE_NO_WEIGHTS = {
     # These act through the patches, the provenance or the split, which are changed on their own below.
-    *("preset", "light_model", "patches_per_class", "training.validation_share"),
+    *("preset", "light_model", "patches_per_class", "unlabelled_patches", "training.validation_share"),
     *("solver", "folds", "gpus", "shared_disk", "maps"),
     *("training.stages", "training.workers", "training.checkpoint_every"),
 }

@@ -18,6 +18,7 @@ def _steps(settings: Settings, *more_settings: str) -> list[TrainingStep]:
         "sfdi_dist.models.paper.training:train_autoencoder",
         settings=("autoencoder", "augmentation", *more_settings),
         networks=("encoder", "decoder"),
+        takes_unlabelled=True,
         for_maps=True,
     )
     return [autoencoder, *steps_on_codes(settings, drawing=(), has_classifier=False)]
