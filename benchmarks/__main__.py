@@ -3,7 +3,7 @@ import platform
 import subprocess
 import sys
 
-from sfdi_dist.kernels import thread_count
+from sfdi_dist.threads import thread_count
 
 NAMES = (
     "kernels",

@@ -16,6 +16,8 @@ import psutil
 import tifffile
 
 from sfdi_dist.commands.simulate import simulate
+from sfdi_dist.models.export import Export
+from sfdi_dist.models.model import load_model
 from sfdi_dist.settings import Settings, resolve_settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.storage.files import fingerprint
@@ -158,6 +160,8 @@ def trained(
     groups: Sequence[Group],
     scans: Sequence[WholeScan],
     changes: Mapping[str, Any] | None = None,
+    *,
+    unlabelled: Sequence[Group] = (),
 ) -> Any:
     """A model from the product's own training, in this process. Finished steps are kept."""
     from sfdi_dist.models.runtime import configure_tensorflow
@@ -166,10 +170,11 @@ def trained(
 
     configure_tensorflow()
     settings: Settings = resolve_settings({"training": {"stages": []}}, changes or {})
-    plan = Plan.of(provenance, settings, groups, scans)
+    plan = Plan.of(provenance, settings, groups, scans, unlabelled)
     folder = WORK / f"model-{fingerprint([plan.files_of(step) for step in plan.steps if step.for_maps])}"
     trainer = Trainer(plan, str(folder), WorkerGroup())
     trainer.run()
-    model = trainer.model()
-    model.card.write(model.folder)
-    return model
+    card = trainer.model().card
+    Export.of(card, str(folder)).write()
+    card.write(str(folder))
+    return load_model(folder)

@@ -22,7 +22,7 @@ from sfdi_dist.study.schema import Study
 
 FOLDER = WORK / "watch"
 SMALL_SCAN = Cohort(patients=1, shape=(64, 64), seed=12)
-PAGE_LOOKS_EVERY_S = 0.25  # an open page may take this much longer to notice that a new one has been written
+PAGE_LOOKS_EVERY_S = 0.15  # an open page may take this much longer to notice that a new one has been written
 SCANS = 5
 EARLIER_SCANS = (0, 1000)
 PAUSE_BETWEEN_SCANS_S = 3

@@ -1,12 +1,7 @@
-"""What the Numba kernels share: compiler options, threads, and a log and exp that vectorise."""
+"""What the Numba kernels share: compiler options, aligned arrays, and a log and exp that vectorise."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
-from itertools import pairwise
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -19,9 +14,6 @@ _OPTIONS = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
 
 # Numba widens arithmetic to 64 bits unless every operand is cast, and a vector then holds half as many values.
 f32: Any = np.float32  # also applied to arrays, which its stubs do not allow
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _CACHE_LINE_BYTES = 64
 
@@ -51,63 +43,6 @@ def inner_kernel(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """Like `kernel`, for a helper that is copied into each kernel that calls it, so that the loops there vectorise."""
     return cache_on_disk(njit(inline="always", **_OPTIONS)(function))
-
-
-def thread_count() -> int:
-    """Cores that this process may use. Ray sets OMP_NUM_THREADS to what a task has reserved."""
-    allowed = os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        allowed = len(os.sched_getaffinity(0))
-    reserved = int(os.environ.get("OMP_NUM_THREADS") or allowed)
-    return max(1, min(allowed, reserved))
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_count(), thread_name_prefix="sfdi-kernel")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def in_parallel(work: Callable[..., None], count: int, *arguments: Any, grain: int = 1 << 15) -> None:
-    """Call `work(start, stop, *arguments)` on shares of range(count), none smaller than `grain`.
-
-    Numba's own threads abort the process after a fork, or when two threads call at once.
-    """
-    shares = max(1, min(thread_count(), count // grain))
-    bounds = [count * share // shares for share in range(shares + 1)]
-    each_in_parallel(lambda share: work(*share, *arguments), pairwise(bounds))
-
-
-def each_in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`function` of each item, in order. This thread and the pool's take the items one by one.
-
-    `function` may itself work in parallel: no thread waits for an item that another has not begun.
-    """
-    waiting = deque(enumerate(items))
-    count = len(waiting)
-    results: dict[int, Result] = {}
-
-    def take_items() -> None:
-        while True:
-            try:
-                position, item = waiting.popleft()
-            except IndexError:
-                return
-            results[position] = function(item)
-
-    helpers = [_pool().submit(take_items) for _ in range(min(count, thread_count()) - 1)]
-    try:
-        take_items()
-    finally:
-        waiting.clear()  # after an error
-        begun = [helper for helper in helpers if not helper.cancel()]
-        wait(begun)
-    for helper in begun:
-        helper.result()
-    return [results[position] for position in range(count)]
 
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:

@@ -240,7 +240,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "augmentation": _NO_AUGMENTATION,
         "autoencoder": {
             "kind": "dense-convolutional",
-            "steps": 3000,
+            "steps": 4000,
             "batch": 16,
             "learning_rate": 3e-3,
             "layers": 1,

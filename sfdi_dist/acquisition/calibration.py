@@ -1,7 +1,6 @@
 """A reference's frames, checked once and kept for all the samples that use it."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from sfdi_dist.acquisition import checks, order
 from sfdi_dist.acquisition.flat_light import find_flat_wavelengths, flat_light_level
 from sfdi_dist.acquisition.measurement import about, refuse_if_any
 from sfdi_dist.acquisition.noise import FrameNoise
+from sfdi_dist.acquisition.once import once_for_each_reference
 from sfdi_dist.acquisition.repairs.mended import Mended
 from sfdi_dist.acquisition.repairs.mending import mend_reference
 from sfdi_dist.errors import SfdiError
@@ -16,7 +16,6 @@ from sfdi_dist.optics.demodulation import as_native, demodulate
 from sfdi_dist.optics.exposure import saturated
 from sfdi_dist.optics.fringes import Fringes
 from sfdi_dist.optics.quality import Quality
-from sfdi_dist.study.inputs import input_fingerprint
 from sfdi_dist.study.schema import Reference, Sample, Setup
 from sfdi_dist.study.spectral_tables import reference_reflectance
 from sfdi_dist.study.stacks import read_stack
@@ -57,14 +56,9 @@ def exposures(scan: Sample | Reference, setup: Setup) -> np.ndarray:
     return np.broadcast_to(by_wavelength, shape)
 
 
+@once_for_each_reference
 def read_calibration(setup: Setup, light_model: str) -> Calibration:
     """Read and check the one reference of `setup`, unless this process has done so since its files last changed."""
-    return _cached_calibration(setup.model_dump_json(), light_model, input_fingerprint(setup))
-
-
-@lru_cache(maxsize=2)
-def _cached_calibration(setup_json: str, light_model: str, _files_fingerprint: str) -> Calibration:
-    setup = Setup.model_validate_json(setup_json)
     (reference,) = setup.references.values()
     frames = read_stack(reference.images, order.with_axes_of(reference, setup), raw=True)
     return prepare_calibration(frames, setup, reference, light_model)

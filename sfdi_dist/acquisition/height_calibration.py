@@ -1,13 +1,13 @@
 """What a reference's `raised` phantoms show: how the stripes shift with height, and how the light changes with it."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from sfdi_dist.acquisition.measurement import Measurement, about, phantom_as_sample, refuse_if_any
 from sfdi_dist.acquisition.modes import mode_of
 from sfdi_dist.acquisition.noise import WHOLE_FRAME
+from sfdi_dist.acquisition.once import once_for_each_reference
 from sfdi_dist.acquisition.stripes import guide_frequency, shift_between
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.fringes import Carrier, Fringes, phasors_of
@@ -16,7 +16,6 @@ from sfdi_dist.optics.profilometry import Ruler, fit_known, fit_ruler, fitting_s
 from sfdi_dist.optics.stretch import undo_stretch
 from sfdi_dist.optics.surface import Projector
 from sfdi_dist.settings import CONVENTIONAL_GAMMA
-from sfdi_dist.study.inputs import input_fingerprint
 from sfdi_dist.study.paths import list_files
 from sfdi_dist.study.schema import Raised, Reference, Setup
 from sfdi_dist.study.spectral_tables import reference_reflectance
@@ -57,14 +56,9 @@ class HeightCalibration:
             cube[channel] /= np.exp(log_light + (linear + quadratic * height_mm) * height_mm)
 
 
+@once_for_each_reference
 def read_height_calibration(setup: Setup, light_model: str) -> HeightCalibration:
     """Read the raised phantoms of the one reference of `setup`. The result is cached until their files change."""
-    return _cached_calibration(setup.model_dump_json(), light_model, input_fingerprint(setup))
-
-
-@lru_cache(maxsize=2)
-def _cached_calibration(setup_json: str, light_model: str, _files_fingerprint: str) -> HeightCalibration:
-    setup = Setup.model_validate_json(setup_json)
     (reference,) = setup.references.values()
     cubes = {}  # by height in mm: reflectance (wavelength, frequency, y, x) on a coarse grid
     shifts = {}  # by height in mm: the stripes' shift from the reference's, as phasors (y, x)

@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 
 from sfdi_dist.acquisition.camera_noise import NoiseCurve, curve_of_phases, distinct_frames, fit_noise_curve
-from sfdi_dist.kernels import f32, in_parallel, kernel
+from sfdi_dist.kernels import f32, kernel
+from sfdi_dist.threads import in_parallel
 
 Window = tuple[slice, slice]  # rows and columns
 RelativeVariance = Callable[[int, Window], np.ndarray]

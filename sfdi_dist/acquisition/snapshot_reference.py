@@ -1,20 +1,19 @@
 """A reference's single snapshots, checked and demodulated once for all the samples that use it."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from sfdi_dist.acquisition import checks
 from sfdi_dist.acquisition.calibration import exposures
 from sfdi_dist.acquisition.measurement import about
+from sfdi_dist.acquisition.once import once_for_each_reference
 from sfdi_dist.acquisition.order import with_axes_of
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.exposure import saturated
 from sfdi_dist.optics.fringes import Fringes, pitch_follows_frequency
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.optics.snapshot import Carrier, Contrast, find_carrier, find_cycles, fit_contrast, level_of
-from sfdi_dist.study.inputs import input_fingerprint
 from sfdi_dist.study.schema import Reference, Sample, Setup
 from sfdi_dist.study.spectral_tables import reference_reflectance
 from sfdi_dist.study.stacks import read_dark, read_stack
@@ -68,14 +67,9 @@ def less_dark(frames: np.ndarray, scan: Sample | Reference, setup: Setup) -> np.
     return counts
 
 
+@once_for_each_reference
 def read_snapshot_reference(setup: Setup, light_model: str) -> SnapshotReference:
     """Read and check the one reference of `setup`, unless this process has done so since its files last changed."""
-    return _cached_reference(setup.model_dump_json(), light_model, input_fingerprint(setup))
-
-
-@lru_cache(maxsize=2)
-def _cached_reference(setup_json: str, light_model: str, _files_fingerprint: str) -> SnapshotReference:
-    setup = Setup.model_validate_json(setup_json)
     (reference,) = setup.references.values()
     source = reference.images
     frames = read_stack(source, with_axes_of(reference, setup), raw=True)

@@ -17,8 +17,8 @@ from sfdi_dist.cluster import gpus, internals, watchdog
 from sfdi_dist.cluster.capacity import Capacity, Needs
 from sfdi_dist.cluster.failures import RETRIES, explain
 from sfdi_dist.errors import UsageError
-from sfdi_dist.kernels import thread_count
 from sfdi_dist.settings import Settings
+from sfdi_dist.threads import thread_count
 
 Key = TypeVar("Key")
 _OBJECT_STORE_BYTES = 2**30

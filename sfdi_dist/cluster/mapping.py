@@ -1,11 +1,12 @@
 """Where samples are mapped: in this process, as Ray tasks, or on Serve replicas."""
 
+from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache
 
-from sfdi_dist.cluster import gpus
 from sfdi_dist.cluster.capacity import Needs, memory_for
 from sfdi_dist.cluster.connection import Cluster, fan_out
+from sfdi_dist.cluster.in_process import map_while_quickest
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.runs.mapping import Results, try_sample
 from sfdi_dist.settings import Settings
@@ -13,35 +14,16 @@ from sfdi_dist.storage.record import Outcome
 from sfdi_dist.study.inputs import typical_bytes
 from sfdi_dist.study.schema import Sample, Setup, Study
 
-# Fewer samples than these are done before a private Ray would be up.
-_FEWEST_PROPERTY_MAPS_FOR_RAY = 8
-_FEWEST_MARGIN_MAPS_FOR_RAY = 2
-
 
 def map_samples(cluster: Cluster, study: Study, mapper: Mapper, out: str, todo: Sequence[Sample]) -> Results:
     """Map each sample of `todo` into the folder `out`, and yield (its name, its outcome) as it finishes."""
-    if not todo:
+    waiting = deque(todo)
+    if waiting and not cluster.is_given:
+        yield from map_while_quickest(study, mapper, out, waiting)
+    if not waiting:
         return
-    fewest_for_ray = _FEWEST_MARGIN_MAPS_FOR_RAY if mapper.card else _FEWEST_PROPERTY_MAPS_FOR_RAY
-    if not cluster.is_given and len(todo) < fewest_for_ray:
-        yield from in_this_process(study, mapper, out, todo)
-    elif mapper.card:
-        yield from _on_replicas(cluster, study, mapper, out, todo)
-    else:
-        yield from _as_tasks(cluster, study, mapper, out, todo)
-
-
-def in_this_process(study: Study, mapper: Mapper, out: str, todo: Sequence[Sample]) -> Results:
-    """As `map_samples`, but one sample after another, without Ray."""
-    if mapper.settings.gpus is False:
-        gpus.hide_gpus()
-    elif mapper.settings.gpus and mapper.card:
-        gpus.require_gpu()
-        mapper.on_gpu = True
-    elif mapper.card:
-        mapper.on_gpu = gpus.has_usable_gpu()
-    for sample in todo:
-        yield sample.sample, try_sample(mapper, study.for_sample(sample), sample, out)
+    on_ray = _on_replicas if mapper.card else _as_tasks
+    yield from on_ray(cluster, study, mapper, out, list(waiting))
 
 
 def _on_replicas(cluster: Cluster, study: Study, mapper: Mapper, out: str, todo: Sequence[Sample]) -> Results:

@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from sfdi_dist import __version__
 from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import UsageError
-from sfdi_dist.kernels import thread_count
 from sfdi_dist.runs import console
 from sfdi_dist.simulation.cohort import WRITES, Cohort
 from sfdi_dist.simulation.instrument import VirtualInstrument
@@ -19,6 +18,7 @@ from sfdi_dist.source_digest import source_digest
 from sfdi_dist.storage import files
 from sfdi_dist.study.documents import explained, refuse
 from sfdi_dist.study.schema import Setup
+from sfdi_dist.threads import thread_count
 
 _MARKER = "simulation.json"  # says that the folder's study is ours, and whether it was finished
 _MOST_THREADS = 8  # each holds a whole scan in memory

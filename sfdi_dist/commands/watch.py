@@ -5,13 +5,20 @@ import tempfile
 from contextlib import closing
 from functools import partial
 
-from sfdi_dist.cluster.mapping import in_this_process
+from sfdi_dist.cluster.in_process import choose_device
 from sfdi_dist.cluster.rehearsal import rehearse
 from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import UsageError
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.runs import console
-from sfdi_dist.runs.mapping import WRITES, is_among_results, mapping_work, record_inputs, require_inputs_spared
+from sfdi_dist.runs.mapping import (
+    WRITES,
+    is_among_results,
+    mapping_work,
+    record_inputs,
+    require_inputs_spared,
+    try_sample,
+)
 from sfdi_dist.runs.output import opened
 from sfdi_dist.runs.watch import Watch
 from sfdi_dist.storage import files
@@ -34,6 +41,7 @@ def main(study_path: str, out: str, mapper: Mapper, options: Options) -> int:
     study = GrowingStudy(study_path, mapper.light_model, require, partial(is_among_results, out))
     with closing(study), opened(out, *WRITES) as output:
         console.say("Getting ready.")
+        choose_device(mapper)
         _warm_up(mapper, study.of([]))
         record_inputs(output, study_path, mapper)
         with output.stage("maps", mapper.settings) as stage, output.watched():
@@ -45,9 +53,8 @@ def main(study_path: str, out: str, mapper: Mapper, options: Options) -> int:
 
 
 def _map_one(mapper: Mapper, out: str, study: Study) -> Outcome:
-    ((_, outcome),) = in_this_process(study, mapper, out, study.samples)
-    assert isinstance(outcome, Outcome)  # only a worker on a cluster gives an error in its place
-    return outcome
+    (sample,) = study.samples
+    return try_sample(mapper, study.for_sample(sample), sample, out)
 
 
 def _warm_up(mapper: Mapper, study: Study) -> None:

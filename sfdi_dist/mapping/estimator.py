@@ -3,13 +3,11 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from numpy.typing import ArrayLike
 
 from sfdi_dist.arrays import masked_to_nan
@@ -25,7 +23,7 @@ from sfdi_dist.optics.transport import TABLE_PATH
 from sfdi_dist.optics.uncertainty import standard_deviations
 from sfdi_dist.settings import gamma_to_assume
 from sfdi_dist.source_digest import source_digest
-from sfdi_dist.storage.files import read_arrays, write_arrays
+from sfdi_dist.storage.cache import cached_arrays
 
 Solver = Callable[[Pixels], None]
 _TabulatedSolver = FitSolver | LookupSolver | NewtonSolver
@@ -263,10 +261,4 @@ def _cached_tables(
     # Named after the problem, the code and the light model's table, so that stored tables never outlive them.
     digest = hashlib.sha256(f"{problem} {floor} {source_digest(kind.__module__)}".encode())
     digest.update(TABLE_PATH.read_bytes())
-    path = str(platformdirs.user_cache_path("sfdi-dist") / f"solver-{digest.hexdigest()[:24]}.npz")
-    with suppress(SfdiError):  # absent or damaged
-        return read_arrays(path)
-    prepared = prepare()
-    with suppress(SfdiError):  # a read-only home costs time, not the result
-        write_arrays(path, prepared)
-    return prepared
+    return cached_arrays(f"solver-{digest.hexdigest()[:24]}.npz", prepare)

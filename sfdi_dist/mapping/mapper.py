@@ -1,9 +1,9 @@
 """From a calibrated scan to its maps. Python, the command line and the service all use this one mapper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from sfdi_dist.mapping.photo import true_colour
 from sfdi_dist.mapping.properties import ScanInversion, spoilt_wavelengths
 from sfdi_dist.mapping.verdict import Calls, judge
 from sfdi_dist.models.card import ModelCard
+from sfdi_dist.optics.absorbers import Absorber
 from sfdi_dist.optics.spectra import scattering_maps
 from sfdi_dist.settings import Settings
 from sfdi_dist.storage import files
 from sfdi_dist.study.extinction import fit_of_absorbers
 from sfdi_dist.study.schema import Setup
+from sfdi_dist.threads import together
 
 if TYPE_CHECKING:
     from sfdi_dist.models.model import Model
@@ -49,6 +51,12 @@ class SampleMaps:
     def of_properties(self) -> list[NamedMap]:
         """The maps of measured properties of the tissue."""
         return [named for named in self.maps if named.quantity.is_property]
+
+
+class _Spectra(NamedTuple):
+    arrays: dict[str, np.ndarray]  # by their quantities' names
+    absorbers: Sequence[Absorber]  # those that were fitted
+    warnings: list[str]
 
 
 class Mapper:
@@ -117,22 +125,27 @@ class Mapper:
         if scan.surface.measured and scan.surface.height_mm is not None:
             arrays["height"] = scan.surface.height_mm
 
-        properties = self.properties(scan, setup)
-        arrays |= properties.by_name()
-
-        spectra, wavelengths_nm = _without_lost_wavelengths(properties, setup.wavelengths_nm)
-        arrays |= scattering_maps(wavelengths_nm, spectra.musp, spectra.musp_sd)
-        absorbers, warnings = fit_of_absorbers(setup, wavelengths_nm)
-        arrays |= absorbers.maps(spectra.mua, spectra.mua_sd)
-
         calls = None
         if self.card:
-            calls = self.calls(scan, setup)
-            arrays["probabilities"] = calls.probabilities
-            arrays["classes"] = calls.classes
-        known = quantities(absorbers.fitted)
+            _ = self.model.classifier  # its libraries are imported here, as two threads that import can deadlock
+            calls, spectra = together(partial(self.calls, scan, setup), partial(self._spectra, scan, setup))
+            arrays |= spectra.arrays | {"probabilities": calls.probabilities, "classes": calls.classes}
+        else:
+            spectra = self._spectra(scan, setup)
+            arrays |= spectra.arrays
+        known = quantities(spectra.absorbers)
         named_maps = [self._named(known[name], values, setup) for name, values in arrays.items()]
-        return SampleMaps(named_maps, calls, warnings)
+        return SampleMaps(named_maps, calls, spectra.warnings)
+
+    def _spectra(self, scan: Scan, setup: Setup) -> _Spectra:
+        """The optical properties, and all that is fitted to them across the wavelengths."""
+        properties = self.properties(scan, setup)
+        arrays = properties.by_name()
+        remaining, wavelengths_nm = _without_lost_wavelengths(properties, setup.wavelengths_nm)
+        arrays |= scattering_maps(wavelengths_nm, remaining.musp, remaining.musp_sd)
+        absorbers, warnings = fit_of_absorbers(setup, wavelengths_nm)
+        arrays |= absorbers.maps(remaining.mua, remaining.mua_sd)
+        return _Spectra(arrays, absorbers.fitted, warnings)
 
     def properties(self, scan: Scan, setup: Setup) -> PropertyMaps:
         """μa, μs′, γ, their flags and, if asked for, their deviations, as (wavelength, y, x), after any binning."""
@@ -150,12 +163,13 @@ class Mapper:
 
     def _estimator(self, frequencies: tuple[float, ...], n: float, gamma: float | None) -> PropertyEstimator:
         key = (frequencies, n, gamma)
-        if key not in self._estimators:
+        estimator = self._estimators.get(key)
+        if estimator is None:
             estimator = PropertyEstimator(
                 frequencies, n, self.light_model, self.settings.solver, gamma=gamma, model_folder=self.model_folder
             )
             self._estimators = {key: estimator}  # only the last is kept, as its tables are large
-        return self._estimators[key]
+        return estimator
 
     def _named(self, quantity: Quantity, values: np.ndarray, setup: Setup) -> NamedMap:
         """Attach to an array its quantity, its coordinates and its pixel size."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sfdi_dist.optics.absorbers import OTHER_ABSORBER, Absorber
+from sfdi_dist.storage.images import Rounding
 
 PLANE = ("y", "x")
 BY_WAVELENGTH = ("wavelength", "y", "x")
@@ -35,6 +36,8 @@ class Quantity:
     """Whether it is a measured property of the tissue. Those get a layer in the viewer and rows in the region table."""
     from_classifier: bool = False
     """Whether the trained classifier made it, so that it carries the model's caveats."""
+    rounding: Rounding = "relative"
+    """How its file may round it, if it holds floats. What a study can read back is stored exactly."""
 
     @property
     def file_name(self) -> str:
@@ -48,8 +51,15 @@ class Quantity:
 
 QUANTITIES = [
     Quantity("photo", "Photo", axes=("y", "x", "rgb"), binned=False, is_property=False),
-    Quantity("reflectance", "Reflectance", axes=("wavelength", "frequency", "y", "x"), binned=False, is_property=False),
-    Quantity("height", "Height", "mm", binned=False, is_property=False),
+    Quantity(
+        "reflectance",
+        "Reflectance",
+        axes=("wavelength", "frequency", "y", "x"),
+        binned=False,
+        is_property=False,
+        rounding="none",
+    ),
+    Quantity("height", "Height", "mm", binned=False, is_property=False, rounding="none"),
     Quantity("mua", "μa", "mm⁻¹", BY_WAVELENGTH),
     Quantity("musp", "μs′", "mm⁻¹", BY_WAVELENGTH),
     Quantity("gamma", "γ", "", BY_WAVELENGTH),
@@ -60,7 +70,13 @@ QUANTITIES = [
     Quantity("hb", "Deoxyhaemoglobin", "µM"),
     Quantity("sto2", "Oxygen saturation"),
     Quantity(
-        "probabilities", "Probability", axes=("class", "y", "x"), binned=False, is_property=False, from_classifier=True
+        "probabilities",
+        "Probability",
+        axes=("class", "y", "x"),
+        binned=False,
+        is_property=False,
+        from_classifier=True,
+        rounding="fraction",
     ),
     Quantity("classes", "class", binned=False, is_property=False, from_classifier=True),
 ]

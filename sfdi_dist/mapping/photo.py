@@ -5,6 +5,9 @@ from functools import cache
 
 import numpy as np
 
+from sfdi_dist.source_digest import source_digest
+from sfdi_dist.storage.cache import cached_arrays
+
 _VISIBLE_NM = np.arange(380, 781, 5)
 _LONGEST_BLUE_GREEN_NM = 530  # without a wavelength this short, the blue channel would be a guess
 _FEWEST_FOR_COLOUR = 3
@@ -33,22 +36,28 @@ def _rgb_weights(wavelengths_nm: tuple[float, ...]) -> np.ndarray:
     count = len(wavelengths_nm)
     if not has_true_colour(wavelengths_nm):
         return np.full((count, 3), 1 / count, np.float32)
+    # Importing the library takes a second, which is longer than a map does.
+    name = f"daylight-{source_digest(__name__)[:24]}.npz"
+    response = cached_arrays(name, _response_in_daylight)["rgb"]
+
+    # The spectrum is taken to run straight between the measured wavelengths, and flat beyond them. So each
+    # wavelength contributes a tent that is 1 at itself and 0 at its neighbours.
+    ascending = np.sort(wavelengths_nm)
+    tents = np.array([np.interp(_VISIBLE_NM, ascending, ascending == wavelength) for wavelength in wavelengths_nm])
+    return (tents @ response).astype(np.float32)
+
+
+def _response_in_daylight() -> dict[str, np.ndarray]:
+    """`rgb`: what a reflectance of 1 at each of `_VISIBLE_NM` adds to linear sRGB, as (wavelength, 3)."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about optional packages that we do not use
         import colour
 
     observer = colour.MSDS_CMFS["CIE 1931 2 Degree Standard Observer"][_VISIBLE_NM]
     daylight = colour.SDS_ILLUMINANTS["D65"][_VISIBLE_NM]
-    xyz_response = observer * daylight[:, None]
-    luminance_of_white = xyz_response[:, 1].sum()
-
-    # The spectrum is taken to run straight between the measured wavelengths, and flat beyond them. So each
-    # wavelength contributes a tent that is 1 at itself and 0 at its neighbours.
-    ascending = np.sort(wavelengths_nm)
-    tents = np.array([np.interp(_VISIBLE_NM, ascending, ascending == wavelength) for wavelength in wavelengths_nm])
-    xyz = tents @ xyz_response / luminance_of_white
-    rgb = xyz @ colour.RGB_COLOURSPACES["sRGB"].matrix_XYZ_to_RGB.T
-    return rgb.astype(np.float32)
+    xyz = observer * daylight[:, None]
+    luminance_of_white = xyz[:, 1].sum()
+    return {"rgb": xyz / luminance_of_white @ colour.RGB_COLOURSPACES["sRGB"].matrix_XYZ_to_RGB.T}
 
 
 def true_colour(reflectance: np.ndarray, wavelengths_nm: tuple[float, ...]) -> np.ndarray:

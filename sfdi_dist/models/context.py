@@ -8,8 +8,9 @@ alike are most likely the same tissue, so each point of the grid takes a mean ov
 import numpy as np
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import f32, in_parallel, inline, kernel
+from sfdi_dist.kernels import f32, inline, kernel
 from sfdi_dist.settings import PATCH
+from sfdi_dist.threads import in_parallel
 
 _REACHES = 24, 12, 4  # pixels. Three passes over 3×3 neighbours stand in for one over 21×21
 _ALIKE = 0.45  # root mean square difference of standardised spectra at which a neighbour counts a quarter

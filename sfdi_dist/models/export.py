@@ -4,12 +4,12 @@ It is derived from the weights, and named after them and after the code that bui
 into the model's folder. For a model of another release it is made on first use, and kept in the user's cache.
 """
 
+import logging
 import re
 from contextlib import suppress
 from io import BytesIO
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.models.card import ModelCard
@@ -17,6 +17,7 @@ from sfdi_dist.models.classifier import WeightsByKey
 from sfdi_dist.models.kinds import kind_of
 from sfdi_dist.source_digest import source_digest
 from sfdi_dist.storage import files
+from sfdi_dist.storage.cache import cached_arrays
 
 EXPORT_FILE = re.compile(r"export-[0-9a-f]{16}\.npz")
 
@@ -41,18 +42,17 @@ class Export:
 
     def graphs(self) -> dict[str, np.ndarray]:
         """Each graph's bytes, as uint8, by name. TensorFlow is loaded only if they are stored nowhere."""
-        cached = f"{user_cache_path('sfdi-dist').as_posix()}/exports/{self.name}"
-        for path in (f"{self._folder}/{self.name}", cached):
-            with suppress(SfdiError):  # absent or damaged
-                return files.read_arrays(path)
-        graphs = self._converted()
-        with suppress(SfdiError):  # a read-only home costs time, not the result
-            files.write_arrays(cached, graphs)
-        return graphs
+        with suppress(SfdiError):  # absent or damaged
+            return files.read_arrays(f"{self._folder}/{self.name}")
+        return cached_arrays(self.name, self._converted_for_the_cache)
 
     def write(self) -> None:
         """Convert the graphs, and store them in the model's folder."""
         files.write_arrays(f"{self._folder}/{self.name}", self._converted())
+
+    def _converted_for_the_cache(self) -> dict[str, np.ndarray]:
+        logging.getLogger(__name__).warning("Exporting the model for this release. That is done only once.")
+        return self._converted()
 
     def _converted(self) -> dict[str, np.ndarray]:
         from sfdi_dist.models.runtime import configure_tensorflow, to_litert

@@ -14,17 +14,13 @@ from sfdi_dist.settings import Gan
 def generators(classes: int, latent: int, sizes: Gan) -> keras.Model:
     """`generator_noise` (class, n, ...) -> whitened codes (class, n, latent).
 
-    With the method `both`, a generator adds a correction to a draw from its class's mixture. That starts at zero.
+    A generator adds a correction to the first `latent` of its inputs. The correction starts at zero.
     """
-    if sizes.method == "gan":
-        noise = keras.Input(batch_shape=(classes, None, sizes.noise))
-        hidden = skip_perceptron(noise, sizes.layers, sizes.units, dense=StackedDense)
-        return keras.Model(noise, StackedDense(latent)(join([noise, hidden])))
     noise = keras.Input(batch_shape=(classes, None, latent + sizes.noise))
-    from_mixture = noise[..., :latent]
+    start = noise[..., :latent]
     hidden = skip_perceptron(noise, sizes.layers, sizes.units, dense=StackedDense)
-    correction = StackedDense(latent, start_at_zero=True)(join([from_mixture, hidden]))
-    return keras.Model(noise, from_mixture + correction)
+    correction = StackedDense(latent, start_at_zero=True)(join([start, hidden]))
+    return keras.Model(noise, start + correction)
 
 
 def discriminators(classes: int, latent: int, sizes: Gan) -> keras.Model:
@@ -35,17 +31,20 @@ def discriminators(classes: int, latent: int, sizes: Gan) -> keras.Model:
     return keras.Model(codes, StackedDense(1)(hidden))
 
 
-def generator_noise(mixture: Mapping[str, np.ndarray], sizes: Gan, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Standard normal numbers (count, noise). Unless the method is `gan`, a draw from the mixture comes before them."""
+def generator_noise(stored: Mapping[str, np.ndarray], sizes: Gan, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Standard normal numbers (count, latent + noise), from what the `gan` step stores for a class.
+
+    Unless the method is `gan`, the first `latent` are a draw from the class's mixture.
+    """
+    latent = stored["mean"].size
     if sizes.method == "gan":
-        return rng.standard_normal((count, sizes.noise), np.float32)
-    latent = mixture["centres"].shape[1]
-    components = rng.choice(len(mixture["shares"]), count, p=mixture["shares"])
+        return rng.standard_normal((count, latent + sizes.noise), np.float32)
+    components = rng.choice(len(stored["shares"]), count, p=stored["shares"])
     noise = rng.standard_normal((count, latent + sizes.noise), np.float32)
     for component in np.unique(components):
         rows = components == component
-        root = mixture["roots"][component]  # a square root of its covariance
-        centre = mixture["centres"][component]
+        root = stored["roots"][component]  # a square root of its covariance
+        centre = stored["centres"][component]
         noise[rows, :latent] = noise[rows, :latent] @ root + centre
     return noise
 

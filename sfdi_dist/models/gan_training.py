@@ -12,6 +12,13 @@ from sfdi_dist.settings import Gan
 
 _MIXTURE_DRAWS_PER_CODE = 4
 _MOST_MIXTURE_DRAWS = 10_000
+_BLUR = 0.0
+_GENERATOR_RATE = 0.1
+
+
+def _blurred(codes: Tensor, seed: Tensor) -> Tensor:
+    """Whitened codes with a little noise, so that the discriminators cannot learn the real ones by heart."""
+    return codes + _BLUR * losses.normal_like(codes, seed)
 
 
 def gan_objective(generators: keras.Model, discriminators: keras.Model) -> list[OptimizerStep]:
@@ -21,17 +28,17 @@ def gan_objective(generators: keras.Model, discriminators: keras.Model) -> list[
 
     def discriminator_loss(seed: Tensor, codes: Tensor, noise: Tensor) -> LossTerms:
         drawn = ops.stop_gradient(generators(noise))
-        scores = discriminators(ops.concatenate([codes, drawn], axis=1))
+        scores = discriminators(_blurred(ops.concatenate([codes, drawn], axis=1), seed))
         real_scores, drawn_scores = ops.split(scores, 2, axis=2)
         return {"discriminators": losses.discriminator_loss(real_scores, drawn_scores) / pairs}
 
     def generator_loss(seed: Tensor, codes: Tensor, noise: Tensor) -> LossTerms:
-        return {"generator": losses.generator_loss(discriminators(generators(noise))) / pairs}
+        return {"generator": losses.generator_loss(discriminators(_blurred(generators(noise), seed + 1))) / pairs}
 
     # A generator that learns as fast as its discriminators drifts, and shrinks towards the densest codes.
     return [
         OptimizerStep([discriminators], discriminator_loss, momentum=0.5),
-        OptimizerStep([generators], generator_loss, momentum=0.5, learning_rate_scale=0.1),
+        OptimizerStep([generators], generator_loss, momentum=0.5, learning_rate_scale=_GENERATOR_RATE),
     ]
 
 

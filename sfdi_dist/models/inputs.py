@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import aligned_empty, f32, fast_log, in_parallel, kernel
+from sfdi_dist.kernels import aligned_empty, f32, fast_log, kernel
 from sfdi_dist.optics.exposure import GLARE_FROM
 from sfdi_dist.settings import PATCH
+from sfdi_dist.threads import in_parallel
 
 LOG_OFFSET = 0.003  # about the noise of R, which would otherwise swamp the log of dim channels
 _LEAST_DRAWN_REFLECTANCE = f32(1e-4)

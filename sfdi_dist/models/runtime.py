@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import thread_count
 from sfdi_dist.models.graphs import ArrayFunction, Graph
+from sfdi_dist.threads import thread_count
 
 Tensor = Any  # TensorFlow's or Keras's; neither ships type stubs
 _ALIGNMENT = 64  # bytes; TensorFlow adopts no array that starts elsewhere

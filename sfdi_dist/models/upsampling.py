@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import f32, in_parallel, kernel
+from sfdi_dist.kernels import f32, kernel
+from sfdi_dist.threads import in_parallel
 
 
 def grid_length(pixels: int, stride: int) -> int:

@@ -11,11 +11,12 @@ from itertools import pairwise, product
 import numpy as np
 from scipy import ndimage, special
 
-from sfdi_dist.kernels import each_in_parallel, f32
+from sfdi_dist.kernels import f32
 from sfdi_dist.models.classifier import Classifier, MapOptions
 from sfdi_dist.models.context import centre_spectra, pooled_probabilities
 from sfdi_dist.models.upsampling import grid_length, upsample
 from sfdi_dist.settings import PATCH
+from sfdi_dist.threads import each_in_parallel
 
 _PATCHES_AT_ONCE = 64
 _NOVELTY_SCORES = 2

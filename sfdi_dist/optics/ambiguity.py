@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sfdi_dist.kernels import f32, in_parallel, inline, kernel
+from sfdi_dist.kernels import f32, inline, kernel
 from sfdi_dist.optics.blocks import AMBIGUOUS, BLOCK, GOOD, POOR_FIT, Block, clamped_index, new_block
 from sfdi_dist.optics.guesses import Guesses, guess_block
 from sfdi_dist.optics.marquardt import fit_pixel
@@ -27,6 +27,7 @@ from sfdi_dist.optics.problem import (
     noise_weight,
     slabs,
 )
+from sfdi_dist.threads import in_parallel
 
 DISTINCT = 0.08  # two media are distinct if the log of any property differs by more than this
 _ALIKE = 9.0  # and they fit alike if their reflectances differ by under 3σ, here squared

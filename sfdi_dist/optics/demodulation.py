@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from sfdi_dist.arrays import masked_to_nan
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import f32, in_parallel, inline, kernel
+from sfdi_dist.kernels import f32, inline, kernel
+from sfdi_dist.threads import in_parallel
 
 _NATIVE_TYPES = {np.dtype(kind) for kind in (np.uint8, np.uint16, np.float32)}
 _FEWEST_PHASES = 3

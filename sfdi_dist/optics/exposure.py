@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import f32, in_parallel, kernel
+from sfdi_dist.kernels import f32, kernel
 from sfdi_dist.optics.demodulation import as_native
 from sfdi_dist.optics.quality import Quality
+from sfdi_dist.threads import in_parallel
 
 GLARE_FROM = 1.05  # R; noise can lift a white surface a little past one
 

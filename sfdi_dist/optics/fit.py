@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sfdi_dist.kernels import in_parallel, inner_kernel, kernel
+from sfdi_dist.kernels import inner_kernel, kernel
 from sfdi_dist.optics.ambiguity import CellFlags, ambiguous_cells, flag_block
 from sfdi_dist.optics.blocks import BLOCK, Block, Pixels, check_shapes, new_block, read_block, write_block
 from sfdi_dist.optics.guesses import Guesses, first_guesses, guess_block
 from sfdi_dist.optics.marquardt import fit_pixel, try_far_side
 from sfdi_dist.optics.problem import Grid, Problem
+from sfdi_dist.threads import in_parallel
 
 _PERFECT_MISFIT = 1e-4  # the far side could do no better than this
 

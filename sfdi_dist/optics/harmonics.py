@@ -11,9 +11,10 @@ Each pixel is then solved for its own A and θ, so nothing is blurred.
 
 import numpy as np
 
-from sfdi_dist.kernels import f32, in_parallel, kernel
+from sfdi_dist.kernels import f32, kernel
 from sfdi_dist.optics.fringes import ALONG_X, ALONG_Y, TINY, Carrier, frames_of, phasors_of
 from sfdi_dist.optics.wobble import Triples, bend_of, brightness_weights, robust_weights, second_difference
+from sfdi_dist.threads import in_parallel
 
 _NEWTON_STEPS = 4
 _STEPS_FOR_WHOLE_FRAME = 4

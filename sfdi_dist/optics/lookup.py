@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sfdi_dist.kernels import MANTISSA_BITS, f32, in_parallel, inline, inner_kernel, kernel
+from sfdi_dist.kernels import MANTISSA_BITS, f32, inline, inner_kernel, kernel
 from sfdi_dist.optics.blocks import AMBIGUOUS, BLOCK, GOOD, MUA, MUSP, OUT_OF_RANGE, Pixels, check_shapes, input_flags
 from sfdi_dist.optics.fit import FitSolver
 from sfdi_dist.optics.problem import LOG_MUSP, LOG_RATIO, USUAL_FLOOR, Problem
 from sfdi_dist.optics.quality import Quality
+from sfdi_dist.threads import in_parallel
 
 # A node is numbered by a float's exponent and the first 5 bits of its mantissa, which gives 32 nodes in each octave.
 # The remaining bits are the fraction of the way to the next node.

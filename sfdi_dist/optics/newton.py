@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sfdi_dist.kernels import f32, in_parallel, inline, inner_kernel, kernel
+from sfdi_dist.kernels import f32, inline, inner_kernel, kernel
 from sfdi_dist.optics.ambiguity import cell_at, flag_block
 from sfdi_dist.optics.blocks import BLOCK, GOOD, Block, Pixels, check_shapes, new_block, read_block, write_block
 from sfdi_dist.optics.fit import FitTables, assemble_tables, prepare_tables
@@ -27,6 +27,7 @@ from sfdi_dist.optics.problem import (
     noise_weight,
     slabs,
 )
+from sfdi_dist.threads import in_parallel
 
 # The weights are part of the table, so there is a table for each of a few levels of noise.
 _TABULATED_FLOORS = (USUAL_FLOOR, 0.008, 0.02)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import f32, fast_exp, fast_log, in_parallel, kernel
+from sfdi_dist.kernels import f32, fast_exp, fast_log, kernel
+from sfdi_dist.threads import in_parallel
 
 # Molar extinction in cm⁻¹/M, as compiled by S. Prahl (omlc.org/spectra/hemoglobin) from W. B. Gratzer's and
 # N. Kollias's data: (wavelength in nm, oxyhaemoglobin, deoxyhaemoglobin), thinned where the curves are straight.

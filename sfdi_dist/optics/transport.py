@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import in_parallel, inline, kernel
+from sfdi_dist.kernels import inline, kernel
+from sfdi_dist.threads import in_parallel
 
 TABLE_PATH = Path(__file__).with_name("transport.npy")  # float32 log R, (γ, n, μa/μs′, fx/μs′)
 

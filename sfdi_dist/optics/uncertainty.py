@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from sfdi_dist.errors import SfdiError
-from sfdi_dist.kernels import f32, in_parallel, inline, kernel
+from sfdi_dist.kernels import f32, inline, kernel
 from sfdi_dist.optics.blocks import BLOCK, MUA, MUSP, Pixels, check_shapes
 from sfdi_dist.optics.marquardt import NormalEquations, Triple, damped_step, normal_equations, position_in_grid
 from sfdi_dist.optics.problem import GAMMA, LOG_MUSP, LOG_RATIO, Grid, Problem, noise_weight
+from sfdi_dist.threads import in_parallel
 
 _noise_weight = inline(noise_weight)
 

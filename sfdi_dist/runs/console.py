@@ -18,6 +18,7 @@ LOG = "sfdi.log"
 _STDOUT_DESCRIPTOR = 1
 _STDERR_DESCRIPTOR = 2
 _LINES_OF_PROGRESS = 4  # for each title, where there is no terminal to draw a bar on
+_CAUSES_OF_WAITS = ("sfdi_dist.kernel_cache", "sfdi_dist.models.export")
 
 ShowProgress = Callable[[str, int, int], None]  # of a title, how many are done, and how many there are
 
@@ -103,6 +104,7 @@ def chatter_logged(path: str) -> Iterator[None]:
         _log_file(path) as log,
         _redirected(sys.stdout, _STDOUT_DESCRIPTOR, _out, log),
         _redirected(sys.stderr, _STDERR_DESCRIPTOR, _errors, log),
+        _waits_explained(),
     ):
         try:
             yield
@@ -111,6 +113,25 @@ def chatter_logged(path: str) -> Iterator[None]:
         except Exception as error:
             logging.getLogger(__name__).exception("Unexpected error")
             raise SfdiError(f"Unexpected {type(error).__name__}: {error}. The details are in {path}.") from error
+
+
+class _Say(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def _waits_explained() -> Iterator[None]:
+    """Show on the terminal what the modules that can keep a user waiting say of it."""
+    handler = _Say()
+    loggers = [logging.getLogger(name) for name in _CAUSES_OF_WAITS]
+    for logger in loggers:
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
 
 
 @contextmanager

@@ -58,11 +58,15 @@ def write_map(maps_folder: str, mapped: HeldOutMap) -> None:
     caveats = ["Held out in cross-validation"]
     if card.provenance.simulated:
         caveats.append(summary.SIMULATED_MODEL)
+    note = ". ".join(caveats)
 
     def write_image(name: str, values: np.ndarray, channels: Sequence[str]) -> None:
-        path = f"{folder}/{quantity_named(name).file_name}"
+        quantity = quantity_named(name)
+        path = f"{folder}/{quantity.file_name}"
         pixel_size_mm = card.provenance.instrument.pixel_size_mm
-        write_ome_tiff(path, values, channels=channels, pixel_size_mm=pixel_size_mm, note=". ".join(caveats))
+        write_ome_tiff(
+            path, values, channels=channels, pixel_size_mm=pixel_size_mm, note=note, rounding=quantity.rounding
+        )
 
     write_image("probabilities", calls.probabilities, summary.class_labels(card))
     write_image("classes", calls.classes, ["class"])

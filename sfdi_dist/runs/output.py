@@ -3,7 +3,6 @@
 import platform
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from typing import TypeVar, get_args
@@ -30,8 +29,7 @@ _ALWAYS_WRITTEN = (
     SET_ASIDE,
     console.LOG,
 )
-_RECORDED_LIBRARIES = ("numpy", "numba", "pyarrow", "ray", "tensorflow", "keras")
-_S3_THREADS = 16  # a request to S3 is mostly waiting
+_RECORDED_LIBRARIES = ("numpy", "numba", "pyarrow", "ray", "tensorflow", "keras", "ai-edge-litert")
 
 # The record grows with the study, so the pause between saves grows with the time that a save takes.
 _SHORTEST_PAUSE_S = 2.0
@@ -170,8 +168,7 @@ class Output:
         """`function` of each item, in order. For a folder in S3, several calls are made at once."""
         if not files.is_remote(self.folder):
             return [function(item) for item in items]
-        with ThreadPoolExecutor(_S3_THREADS) as pool:
-            return list(pool.map(function, items))
+        return files.side_by_side(function, items)
 
 
 def require_ingested(out: str) -> None:

@@ -1,13 +1,19 @@
 """Mapping one sample, from its scan to everything in samples/NAME/."""
 
+import operator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from sfdi_dist.acquisition.scan import read_scan
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.mapping.mapper import Mapper, SampleMaps
 from sfdi_dist.mapping.named_maps import NamedMap, quantity_of_file
 from sfdi_dist.mapping.validation import compare_with_expected
+from sfdi_dist.mapping.verdict import Calls
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.report import summary as summaries
 from sfdi_dist.report.region_table import region_table
@@ -17,6 +23,7 @@ from sfdi_dist.storage.images import write_ome_photo, write_ome_tiff
 from sfdi_dist.storage.record import Outcome
 from sfdi_dist.study.labels import read_named_regions
 from sfdi_dist.study.schema import Sample, Setup
+from sfdi_dist.threads import each_in_parallel
 
 _DOCUMENTS = ("margins.json", "regions.geojson", "labelled_regions.csv", "overview.jpg", "report.html")
 
@@ -68,51 +75,65 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
         if scan.labels is not None:
             agreement = summaries.agreement_with_labels(maps.calls, card, scan.labels, setup)
 
-    thumbnail = sample_thumbnail(maps, setup, card)
-    page = sample_page(maps, setup, mapper, summary | agreement, warnings, thumbnail, tissue=scan.tissue)
-    documents = {"overview.jpg": thumbnail, "report.html": page}
-    if scan.labels is not None:
-        named_regions = read_named_regions(sample, scan.labels.shape)
-        table = region_table(sample.sample, maps, scan.labels, setup.grouped_classes, named_regions)
-        documents["labelled_regions.csv"] = table
-
     folder = f"{out}/samples/{sample.sample}"
-    written = _write_maps(folder, maps, setup, card)
-    for name, content in documents.items():
-        files.write_bytes(f"{folder}/{name}", content)
-        written.append(name)
-    if maps.calls and card:
+
+    def write_pages() -> list[str]:
+        thumbnail = sample_thumbnail(maps, setup, card)
+        page = sample_page(maps, setup, mapper, summary | agreement, warnings, thumbnail, tissue=scan.tissue)
+        files.write_bytes(f"{folder}/overview.jpg", thumbnail)
+        files.write_bytes(f"{folder}/report.html", page)
+        return ["overview.jpg", "report.html"]
+
+    # The longest tasks come first, so that the cores finish together.
+    tasks = [write_pages]
+    if scan.labels is not None:
+        tasks.append(partial(_write_region_table, folder, sample, maps, scan.labels, setup))
+    for named in sorted(maps, key=lambda named: -named.values.nbytes):
+        tasks.append(partial(_write_map, folder, named, setup, card, maps.calls))
+    for_each = files.side_by_side if files.is_remote(folder) else each_in_parallel
+    written = list(chain.from_iterable(for_each(operator.call, tasks)))
+
+    if maps.calls and card:  # last, so that a verdict never stands without its maps
         files.write_json(f"{folder}/regions.geojson", summaries.regions_geojson(maps.calls, card), indent=None)
         margins = summaries.margins_document(summary | {"warnings": warnings}, maps.calls)
         files.write_json(f"{folder}/margins.json", margins)
         written += ["regions.geojson", "margins.json"]
 
-    sizes = {f"samples/{sample.sample}/{name}": files.size(f"{folder}/{name}") for name in written}
+    paths = [f"samples/{sample.sample}/{name}" for name in written]
+    sizes = dict(zip(paths, for_each(files.size, [f"{out}/{path}" for path in paths]), strict=True))
     return Outcome(status="done", warnings=warnings, files=sizes, summary=summary | agreement | validation)
 
 
-def _write_maps(folder: str, maps: SampleMaps, setup: Setup, card: ModelCard | None) -> list[str]:
-    """Write an OME-TIFF for each map, and return the files' names."""
-    note_on_measurements = summaries.simulation_note(setup, card=None)
-    note_on_calls = ". ".join(summaries.caveats(setup, card, maps.calls))
-    for named in maps:
-        quantity = named.quantity
-        path = f"{folder}/{quantity.file_name}"
-        note = note_on_calls if quantity.from_classifier else note_on_measurements
-        if "rgb" in quantity.axes:
-            write_ome_photo(path, named.values, pixel_size_mm=named.pixel_size_mm, note=note)
-        else:
-            channels = _channel_names(named, card)
-            write_ome_tiff(
-                path,
-                named.values,
-                channels=channels,
-                pixel_size_mm=named.pixel_size_mm,
-                note=note,
-                unit=quantity.unit,
-                frequencies_per_mm=named.coordinates.get("frequency", ()),
-            )
-    return [named.quantity.file_name for named in maps]
+def _write_region_table(folder: str, sample: Sample, maps: SampleMaps, labels: np.ndarray, setup: Setup) -> list[str]:
+    """Write labelled_regions.csv, and return its name."""
+    named_regions = read_named_regions(sample, labels.shape)
+    table = region_table(sample.sample, maps, labels, setup.grouped_classes, named_regions)
+    files.write_bytes(f"{folder}/labelled_regions.csv", table)
+    return ["labelled_regions.csv"]
+
+
+def _write_map(folder: str, named: NamedMap, setup: Setup, card: ModelCard | None, calls: Calls | None) -> list[str]:
+    """Write one map's OME-TIFF, and return its name."""
+    quantity = named.quantity
+    path = f"{folder}/{quantity.file_name}"
+    if quantity.from_classifier:
+        note = ". ".join(summaries.caveats(setup, card, calls))
+    else:
+        note = summaries.simulation_note(setup, card=None)
+    if "rgb" in quantity.axes:
+        write_ome_photo(path, named.values, pixel_size_mm=named.pixel_size_mm, note=note)
+    else:
+        write_ome_tiff(
+            path,
+            named.values,
+            channels=_channel_names(named, card),
+            pixel_size_mm=named.pixel_size_mm,
+            note=note,
+            unit=quantity.unit,
+            frequencies_per_mm=named.coordinates.get("frequency", ()),
+            rounding=quantity.rounding,
+        )
+    return [quantity.file_name]
 
 
 def _channel_names(named: NamedMap, card: ModelCard | None) -> list[str]:

@@ -16,7 +16,7 @@ from sfdi_dist.study.growing import GrowingStudy
 from sfdi_dist.study.schema import Sample, Study
 
 # For how long a scan's files must stay the same before it is mapped.
-QUIET_IF_WHOLE_S = 0.2
+QUIET_IF_WHOLE_S = 0.1
 QUIET_S = 5.0
 
 _LOOK_AT_DISK_EVERY_S = 0.03

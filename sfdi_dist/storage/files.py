@@ -10,11 +10,12 @@ import os
 import posixpath
 import secrets
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, TypeVar, cast
 
 import numpy as np
 
@@ -24,6 +25,16 @@ from sfdi_dist.storage.canonical import canonical_form
 
 PARTIAL = ".sfdi-partial"  # ends the name of a file that is still being written
 _FINGERPRINT_DIGITS = 16
+_REQUESTS_AT_ONCE = 16
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`function` of each item, in order, with several calls at once. It is for work that mostly waits for S3."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(function, items))
 
 
 def is_remote(path: str) -> bool:
@@ -157,11 +168,11 @@ def fingerprint(*parts: Any) -> str:
 
 
 @contextmanager
-def reading(path: str, *, read_ahead: bool = True) -> Iterator[IO[bytes]]:
+def reading(path: str, *, read_ahead: int | None = None) -> Iterator[IO[bytes]]:
     """A seekable file to read.
 
-    From S3, each request fetches 50 MiB more than was asked for, which suits a file that is read whole. To take a
-    small part of a large file, turn `read_ahead` off.
+    From S3, the first read fetches all of it. To take only a part, give `read_ahead`: the bytes that each request
+    fetches beyond those asked for.
     """
     if not is_remote(path):
         with explained(path, "read"):

@@ -8,6 +8,7 @@ from typing import Any
 PREFIX = "s3://"
 ARCHIVED = "InvalidObjectState"  # S3's code for an object in Glacier or Deep Archive
 CONFLICT = "ConditionalRequestConflict"  # its code for conditional writes that crossed, with status 409
+_LARGEST_REQUEST_AHEAD = 1 << 30  # bytes, so that a scan past the limit of size is refused before it is all fetched
 
 
 @cache
@@ -66,8 +67,14 @@ class ObjectReader(io.RawIOBase):
     library blames the file's contents, or carries on with the pages that it has.
     """
 
-    def __init__(self, path: str, *, read_ahead: bool) -> None:
-        self._file = filesystem().open(path, "rb", cache_type="readahead" if read_ahead else "none")
+    def __init__(self, path: str, *, read_ahead: int | None) -> None:
+        size = filesystem().size(path)
+        if read_ahead is None:
+            read_ahead = min(size, _LARGEST_REQUEST_AHEAD)
+        if read_ahead == 0:
+            self._file = filesystem().open(path, "rb", size=size, cache_type="none")
+        else:
+            self._file = filesystem().open(path, "rb", size=size, cache_type="readahead", block_size=read_ahead)
         self.failure: Exception | None = None
 
     def read(self, size: int = -1) -> bytes:

@@ -103,7 +103,7 @@ def read_row_group(path: str, index: int) -> tuple[np.ndarray, np.ndarray]:
 
     From S3 only that row group and the file's footer are fetched.
     """
-    with files.reading(path, read_ahead=False) as file:
+    with files.reading(path, read_ahead=0) as file:
         try:
             # Arrow is quicker on a local file that it opens itself. Pre-buffering joins the columns in one request.
             shard = pq.ParquetFile(file, pre_buffer=True) if files.is_remote(path) else pq.ParquetFile(path)

@@ -16,6 +16,7 @@ from sfdi_dist.study.paths import split_name
 from sfdi_dist.study.schema import Binary
 
 LARGEST_SCAN = 8 << 30  # bytes, decoded
+_AHEAD_IN_CONTAINER = 256 * 1024  # bytes. Its other arrays are not wanted, but its small chunks lie together
 _most_bytes = ContextVar("most_bytes", default=LARGEST_SCAN)
 
 _Reader = Callable[[IO[bytes], Request], np.ndarray]
@@ -75,7 +76,7 @@ def read_array(
         palette_as_indices=palette_as_indices,
         most_bytes=_most_bytes.get(),
     )
-    with files.reading(path) as file:
+    with files.reading(path, read_ahead=_AHEAD_IN_CONTAINER if array_name else None) as file:
         try:
             array = _reader_for(path)(file, request)
         except SfdiError:

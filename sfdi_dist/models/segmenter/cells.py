@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from sfdi_dist.kernels import f32, in_parallel, kernel
+from sfdi_dist.kernels import f32, kernel
 from sfdi_dist.models.inputs import Standardiser
 from sfdi_dist.models.segmenter.projections import CELL, Projections
 from sfdi_dist.models.upsampling import grid_length, upsample
+from sfdi_dist.threads import in_parallel
 
 MARGIN = 4  # pixels that the texture network sees beyond a cell, on each side
 _BEFORE = CELL // 2  # pixels of the first cell that lie before the image

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sfdi_dist.kernels import each_in_parallel
 from sfdi_dist.models.graphs import ArrayFunction
 from sfdi_dist.models.segmenter.cells import MARGIN, Cells
 from sfdi_dist.models.segmenter.novelty import log_features
 from sfdi_dist.models.segmenter.pooling import Neighbourhoods
 from sfdi_dist.models.segmenter.projections import CELL
 from sfdi_dist.models.segmenter.spectrum import Discriminant
+from sfdi_dist.threads import each_in_parallel
 
 _FEATURE_STEPS = 1, 2  # cells: features are pooled up to 1.5 mm away, at 8 pixels to the mm
 _LEAST_WEIGHT = 1e-6

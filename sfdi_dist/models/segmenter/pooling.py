@@ -5,10 +5,11 @@ Each pass takes a weighted mean of 3×3 cells that lie a *step* apart, so a few 
 
 import numpy as np
 
-from sfdi_dist.kernels import aligned_empty, f32, in_parallel, kernel
+from sfdi_dist.kernels import aligned_empty, f32, kernel
 from sfdi_dist.models.segmenter.cells import Cells
 from sfdi_dist.models.segmenter.projections import Projections
 from sfdi_dist.models.segmenter.segments import averaging_matrix, edge_strength, merge_cells
+from sfdi_dist.threads import in_parallel
 
 EVIDENCE_STEPS = 8, 4, 2, 1  # cells: evidence is pooled up to 7.5 mm away, at 8 pixels to the mm
 

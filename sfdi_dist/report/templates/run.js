@@ -1,5 +1,5 @@
 // The run's page: tables that sort and filter, and updates while scans are watched for.
-const POLL_MS = 200;
+const POLL_MS = 100;
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
 // What a cell sorts by: a number, a text, or null if it is empty.
