@@ -185,8 +185,9 @@ def reading(path: str, *, read_ahead: int | None = None) -> Iterator[IO[bytes]]:
     try:
         yield cast(IO[bytes], reader)
     finally:
-        if reader.failure is not None:  # the real cause, whatever the block made of it
-            raise SfdiError(_explanation(reader.failure, path, "read")) from reader.failure
+        failure = reader.take_failure()
+        if failure is not None:  # the real cause, whatever the block made of it
+            raise SfdiError(_explanation(failure, path, "read")) from failure
 
 
 def read_bytes(path: str) -> bytes:

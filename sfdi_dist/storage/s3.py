@@ -61,7 +61,7 @@ def move(source: str, target: str) -> None:
 
 
 class ObjectReader(io.RawIOBase):
-    """An open object that remembers a failed download, as `failure`.
+    """An open object that remembers a failed download.
 
     Opening fetches nothing, so a denied or archived object first fails inside the library that decodes it. That
     library blames the file's contents, or carries on with the pages that it has.
@@ -75,14 +75,24 @@ class ObjectReader(io.RawIOBase):
             self._file = filesystem().open(path, "rb", size=size, cache_type="none")
         else:
             self._file = filesystem().open(path, "rb", size=size, cache_type="readahead", block_size=read_ahead)
-        self.failure: Exception | None = None
+        self._failure: Exception | None = None
+
+    def take_failure(self) -> Exception | None:
+        """The failure, if there was one, which is then forgotten.
+
+        HDF5 holds on to this file, and the failure's traceback holds on to HDF5. Python cannot collect that cycle,
+        and would crash as it exits.
+        """
+        failure = self._failure
+        self._failure = None
+        return failure
 
     def read(self, size: int = -1) -> bytes:
         """Up to `size` bytes; by default all that are left."""
         try:
             return self._file.read(size)
         except Exception as error:
-            self.failure = error
+            self._failure = error
             raise
 
     def readinto(self, buffer: Any) -> int:
