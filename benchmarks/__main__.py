@@ -21,6 +21,7 @@ NAMES = (
     "verdicts",
     "synthesis",
     "presets",
+    "papers",
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

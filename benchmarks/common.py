@@ -159,8 +159,7 @@ def trained(
     provenance: Provenance,
     groups: Sequence[Group],
     scans: Sequence[WholeScan],
-    changes: Mapping[str, Any] | None = None,
-    *,
+    *changes: Mapping[str, Any],
     unlabelled: Sequence[Group] = (),
 ) -> Any:
     """A model from the product's own training, in this process. Finished steps are kept."""
@@ -169,9 +168,9 @@ def trained(
     from sfdi_dist.training.workers import WorkerGroup
 
     configure_tensorflow()
-    settings: Settings = resolve_settings({"training": {"stages": []}}, changes or {})
+    settings: Settings = resolve_settings({"training": {"stages": []}}, *changes)
     plan = Plan.of(provenance, settings, groups, scans, unlabelled)
-    folder = WORK / f"model-{fingerprint([plan.files_of(step) for step in plan.steps if step.for_maps])}"
+    folder = WORK / f"model-{fingerprint(plan.files_of(plan.steps[0]))}"
     trainer = Trainer(plan, str(folder), WorkerGroup())
     trainer.run()
     card = trainer.model().card

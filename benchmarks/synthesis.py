@@ -1,5 +1,6 @@
-"""Synthetic patches beside real ones, and how often a tissue left out of training is marked unfamiliar."""
+"""Synthetic patches beside real ones."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -35,6 +36,22 @@ def nearest(patches: np.ndarray, others: np.ndarray, unrelated: np.ndarray | boo
     return float(np.median(np.where(unrelated, distances, np.inf).min(axis=1)))
 
 
+def share_told_apart(real: np.ndarray, drawn: np.ndarray) -> float:
+    """How often boosted trees, cross-validated, tell equally many real and drawn codes apart."""
+    is_drawn = np.repeat([0, 1], len(real))
+    folds = KFold(4, shuffle=True, random_state=0)
+    trees = HistGradientBoostingClassifier(random_state=0)
+    return cross_val_score(trees, np.concatenate([real, drawn]), is_drawn, cv=folds).mean()
+
+
+def worst_property_errors(drawn: np.ndarray, real: np.ndarray, model: Model) -> list[float]:
+    """For μa, μs′ and γ, the share by which the drawn patches' median is off at its worst wavelength."""
+    ours = patch_medians(drawn, model.card.provenance)
+    theirs = patch_medians(real, model.card.provenance)
+    ratios = [np.nanmedian(ours[name], axis=0) / np.nanmedian(theirs[name], axis=0) for name in ours]
+    return [np.abs(ratio - 1).max() for ratio in ratios]
+
+
 def synthesis(model: Model, judge: Model, groups: Sequence[Group], unseen: Sequence[Group]) -> None:
     row = table(
         "Class",
@@ -53,21 +70,18 @@ def synthesis(model: Model, judge: Model, groups: Sequence[Group], unseen: Seque
         held_out, held_out_patients = patches_of(unseen, label)
         drawn_codes = model.draw_codes(label, len(real), rng)
         drawn = model.decode(drawn_codes, rng)
-        codes = np.concatenate([model.networks.encode(model.standardiser.patches(real)), drawn_codes])
-        folds = KFold(4, shuffle=True, random_state=0)
-        told = cross_val_score(HistGradientBoostingClassifier(), codes, np.repeat([0, 1], len(real)), cv=folds)
+        told = share_told_apart(model.encode(real), drawn_codes)
         recognised = (
             [np.mean(one.predict_patches(patches).argmax(axis=1) == label) for patches in (drawn, held_out)]
             for one in (model, judge)
         )
-        ours, theirs = (patch_medians(patches, model.card.provenance) for patches in (drawn, real))
-        off = [np.abs(np.nanmedian(ours[key], axis=0) / np.nanmedian(theirs[key], axis=0) - 1).max() for key in ours]
+        off = worst_property_errors(drawn, real, model)
         chosen = rng.choice(len(held_out), 400, replace=False)
         some, held, known = (model.standardiser.patches(patches) for patches in (drawn[:400], held_out[chosen], real))
         strangers = held_out_patients[chosen] != held_out_patients[chosen, None]  # one patient's patches overlap
         row(
             name,
-            *(", ".join(f"{100 * value:.1f}" for value in values) for values in ([told.mean()], *recognised, off)),
+            *(", ".join(f"{100 * value:.1f}" for value in values) for values in ([told], *recognised, off)),
             local_contrast(drawn) / local_contrast(real),
             nearest(some, known) / nearest(held, known),
             nearest(some, some, ~np.eye(400, dtype=bool)) / nearest(held, held, strangers),
@@ -77,9 +91,11 @@ def synthesis(model: Model, judge: Model, groups: Sequence[Group], unseen: Seque
 def main() -> None:
     provenance, groups, _ = shards_of(TRAINING)
     unseen = shards_of(UNSEEN).groups
-    model = trained(provenance, groups, (), {"training": {"stages": ["gan"]}})
     judge = trained(provenance, groups, (), {"seed": 1})
-    synthesis(model, judge, groups, unseen)
+    for method in sys.argv[1:] or ("mixture", "gan", "both"):
+        print(f"\nThe fast preset, with the method `{method}`:")
+        model = trained(provenance, groups, (), {"training": {"stages": ["gan"]}, "gan": {"method": method}})
+        synthesis(model, judge, groups, unseen)
 
 
 if __name__ == "__main__":

@@ -221,7 +221,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "kind": "dense-convolutional",
             "steps": 100_000,
             "batch": 16,
-            "learning_rate": 1e-4,
+            "learning_rate": 3e-3,
             "layers": 3,
             "units": 1024,
             "latent": 256,
@@ -252,7 +252,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "feature_matching": 0.05,
         },
         "classifier": {"steps": 1000, "learning_rate": 1e-3, "layers": 2, "units": 64},
-        "gan": {"method": "gan", "steps": 4000},
+        "gan": {"method": "gan", "steps": 8000, "batch": 128, "learning_rate": 1e-2, "units": 48, "noise": 16},
         "maps": {"stride": 8},
     },
     "beta-vae": {

@@ -10,6 +10,9 @@ from sfdi_dist.models.blocks import StackedDense, join, skip_perceptron
 from sfdi_dist.models.runtime import set_weights
 from sfdi_dist.settings import Gan
 
+_FEWEST_UNITS_SEEN = 3
+_LEAST_MAGNIFICATION = 1.5
+
 
 def generators(classes: int, latent: int, sizes: Gan) -> keras.Model:
     """`generator_noise` (class, n, ...) -> whitened codes (class, n, latent).
@@ -23,11 +26,22 @@ def generators(classes: int, latent: int, sizes: Gan) -> keras.Model:
     return keras.Model(noise, start + correction)
 
 
+def _view_gains(latent: int, count: int) -> np.ndarray:
+    """(discriminator, 1, latent): what each discriminator multiplies a code by.
+
+    Given all units, a discriminator learns a few thousand codes by heart, and says nothing of how patients cluster in
+    the first ones. So they see ever more of the first units, and those that see few see them magnified.
+    """
+    units_seen = np.geomspace(latent, min(_FEWEST_UNITS_SEEN, latent), count).round()[:, None, None]
+    is_seen = np.arange(latent) < units_seen
+    return (is_seen * _LEAST_MAGNIFICATION * np.sqrt(latent / units_seen)).astype(np.float32)
+
+
 def discriminators(classes: int, latent: int, sizes: Gan) -> keras.Model:
     """Whitened codes (class, n, latent) -> scores (class, discriminator, n, 1)."""
     codes = keras.Input(batch_shape=(classes, None, latent))
-    copies = ops.tile(ops.expand_dims(codes, 1), (1, sizes.discriminators, 1, 1))  # (class, discriminator, n, latent)
-    hidden = skip_perceptron(copies, sizes.layers, sizes.units, dense=StackedDense)
+    views = ops.expand_dims(codes, 1) * _view_gains(latent, sizes.discriminators)  # (class, discriminator, n, latent)
+    hidden = skip_perceptron(views, sizes.layers, sizes.units, dense=StackedDense)
     return keras.Model(codes, StackedDense(1)(hidden))
 
 

@@ -12,13 +12,8 @@ from sfdi_dist.settings import Gan
 
 _MIXTURE_DRAWS_PER_CODE = 4
 _MOST_MIXTURE_DRAWS = 10_000
-_BLUR = 0.0
-_GENERATOR_RATE = 0.1
-
-
-def _blurred(codes: Tensor, seed: Tensor) -> Tensor:
-    """Whitened codes with a little noise, so that the discriminators cannot learn the real ones by heart."""
-    return codes + _BLUR * losses.normal_like(codes, seed)
+_SPREAD_WEIGHT = 4
+_GENERATOR_RATE = 0.5  # of the discriminators'
 
 
 def gan_objective(generators: keras.Model, discriminators: keras.Model) -> list[OptimizerStep]:
@@ -28,14 +23,19 @@ def gan_objective(generators: keras.Model, discriminators: keras.Model) -> list[
 
     def discriminator_loss(seed: Tensor, codes: Tensor, noise: Tensor) -> LossTerms:
         drawn = ops.stop_gradient(generators(noise))
-        scores = discriminators(_blurred(ops.concatenate([codes, drawn], axis=1), seed))
+        scores = discriminators(ops.concatenate([codes, drawn], axis=1))
         real_scores, drawn_scores = ops.split(scores, 2, axis=2)
         return {"discriminators": losses.discriminator_loss(real_scores, drawn_scores) / pairs}
 
     def generator_loss(seed: Tensor, codes: Tensor, noise: Tensor) -> LossTerms:
-        return {"generator": losses.generator_loss(discriminators(_blurred(generators(noise), seed + 1))) / pairs}
+        drawn = generators(noise)
+        # Whitened codes have a variance of 1. Left to itself, a generator shrinks towards the densest of them.
+        spread_error = ops.mean(ops.square(ops.mean(ops.square(drawn), axis=1) - 1))
+        return {
+            "generator": losses.generator_loss(discriminators(drawn)) / pairs,
+            "spread": _SPREAD_WEIGHT * spread_error,
+        }
 
-    # A generator that learns as fast as its discriminators drifts, and shrinks towards the densest codes.
     return [
         OptimizerStep([discriminators], discriminator_loss, momentum=0.5),
         OptimizerStep([generators], generator_loss, momentum=0.5, learning_rate_scale=_GENERATOR_RATE),

@@ -124,7 +124,7 @@ def test_gans_learn_two_clusters_that_a_gaussian_cannot():
 def test_a_generators_noise_starts_with_a_draw_from_its_codes_clusters():
     rng, sizes = np.random.default_rng(0), resolve_settings().gan
     codes = np.where(rng.random((3000, 1)) < 0.25, [2, -1], [-1, 1]) + rng.normal(0, 0.2, (3000, 2))
-    noise = gan.generator_noise(fit_mixture(codes, 3000, 0), sizes, 8000, rng)
+    noise = gan.generator_noise(fit_mixture(codes, 3000, 0) | {"mean": codes[0]}, sizes, 8000, rng)
     np.testing.assert_allclose(
         np.quantile(noise[:, :2], [0.1, 0.5, 0.9], 0), np.quantile(codes, [0.1, 0.5, 0.9], 0), atol=0.05
     )

@@ -11,7 +11,7 @@ from sfdi_dist.models.runtime import Tensor
 from sfdi_dist.models.session import LossTerms, OptimizerStep, Session
 
 _BFLOAT16_FROM = (8, 0)  # NVIDIA's compute capability
-_FULL_RATE_INPUTS = 128
+_FULL_RATE_INPUTS = 128  # so that one learning rate suits the dense convolutional autoencoder at any width
 
 
 def _gpus_have_bfloat16() -> bool:
@@ -54,8 +54,11 @@ def autoencoder_objective(networks: Networks) -> list[OptimizerStep]:
     """Eq. 7 with Eq. 8 or 9, alternating with the auxiliary discriminator where there is one."""
     sizes = networks.sizes
     discriminator = None
-    if isinstance(networks, DenseConvolutionalNetworks) and sizes.feature_matching > 0:
-        discriminator = networks.build_discriminator()
+    full_rate_inputs = None
+    if isinstance(networks, DenseConvolutionalNetworks):
+        full_rate_inputs = _FULL_RATE_INPUTS
+        if sizes.feature_matching > 0:
+            discriminator = networks.build_discriminator()
 
     def autoencoder_loss(seed: Tensor, patches: Tensor, labels: Tensor) -> LossTerms:
         drawn, prior_loss = _reconstruct(networks, seed, patches)
@@ -70,7 +73,7 @@ def autoencoder_objective(networks: Networks) -> list[OptimizerStep]:
         return terms
 
     autoencoder_step = OptimizerStep(
-        [networks.encoder, networks.decoder], autoencoder_loss, full_rate_inputs=_FULL_RATE_INPUTS
+        [networks.encoder, networks.decoder], autoencoder_loss, full_rate_inputs=full_rate_inputs
     )
     if discriminator is None:
         return [autoencoder_step]
@@ -85,7 +88,7 @@ def autoencoder_objective(networks: Networks) -> list[OptimizerStep]:
 
     return [
         autoencoder_step,
-        OptimizerStep([discriminator], discriminator_loss, momentum=0.5, full_rate_inputs=_FULL_RATE_INPUTS),
+        OptimizerStep([discriminator], discriminator_loss, momentum=0.5, full_rate_inputs=full_rate_inputs),
     ]
 
 
