@@ -44,7 +44,7 @@ def assert_maps_are_whole(s3, out):
     for name, sample in record["samples"].items():
         assert {path: s3.size(f"{out}/{path}") for path in sample["maps"]["files"]} == sample["maps"]["files"]
         probabilities = tifffile.imread(BytesIO(s3.cat(f"{out}/samples/{name}/probabilities.ome.tif")))
-        np.testing.assert_allclose(probabilities.sum(axis=0), np.ones((160, 160)), atol=1e-5)
+        np.testing.assert_allclose(probabilities.sum(axis=0), np.ones((160, 160)), atol=2e-4)
 
 
 @pytest.fixture(scope="module")

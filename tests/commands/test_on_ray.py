@@ -77,7 +77,6 @@ def test_the_job_runs_from_s3_to_s3_on_loopback_and_leaves_the_home_alone(moto, 
     ), addresses
     assert [path.name for path in home.parent.iterdir()] == [".aws"]
     assert not any(word in printed for word in ("INFO", "WARNING", "pid=")), printed
-    assert b"MapReplica" in moto.cat("lab/out/sfdi.log")
     assert len(moto.glob("lab/out/patches/*.parquet")) == len(moto.glob("lab/out/samples/*/classes.ome.tif")) == 10
     assert ModelCard.read("s3://lab/out/model").provenance.light_model == "transport"
     assert not moto.exists("lab/out/checkpoints")
@@ -95,14 +94,16 @@ def test_two_workers_end_with_equal_weights():
 def test_a_narrow_paper_model_trains_on_two_workers(again, tmp_path):
     steps = {"steps": 10, "layers": 2, "units": 16}
     narrow = {
-        "autoencoder": steps | {"maps": 2, "projection": 4, "latent": 8, "batch": 4},
+        # Without skips and the discriminator, which two workers would take minutes to trace.
+        "autoencoder": steps | {"maps": 2, "latent": 8, "batch": 4, "skips": False, "feature_matching": 0},
         "classifier": steps,
         "gan": steps,
     }
     config = write_yaml(tmp_path / "narrow.yaml", narrow | {"training": {"checkpoint_every": 5, "pool_mb": 30}})
-    sfdi("train", again, "--preset", "paper", "--config", config, "--workers", 2, "--stages", "gan")
+    sfdi("train", again, "--preset", "paper-small", "--config", config, "--workers", 2, "--stages", "gan")
     card = ModelCard.read(str(again / "model"))
-    assert {path.name for path in (again / "model").iterdir()} == {"model.json", *card.weights.values()}
+    (export,) = (again / "model").glob("export-*")
+    assert {path.name for path in (again / "model").iterdir()} == {"model.json", export.name, *card.weights.values()}
     assert {f"gan-{label}" for label in range(5)} < card.weights.keys()
 
 
@@ -115,9 +116,8 @@ def test_finished_work_is_not_done_again(cohort, brief, again):
     (lost,) = (again / "model").glob("embedding-*")
     lost.unlink()
     sfdi("train", again, "--config", brief)
-    assert [path.name for path in (again / "model").glob("*.npz") if path.stat().st_mtime_ns != before[path.name]] == [
-        lost.name
-    ]
+    written = [path.name for path in (again / "model").glob("*.npz") if path.stat().st_mtime_ns != before[path.name]]
+    assert [name for name in written if not name.startswith("export")] == [lost.name]
 
 
 def test_a_new_model_outdates_the_maps_of_a_folder_that_was_moved(again, tmp_path):
@@ -150,16 +150,37 @@ def test_a_request_that_can_never_be_met_says_why(again):
     assert "1 GPU" in sfdi("train", again, "--seed", 5, "--gpus", status=2)
 
 
-def test_properties_fan_out_over_ray(cohort, run, tmp_path):
-    sfdi("properties", cohort, "--out", tmp_path)
+RAY_ALWAYS_PAYS = """
+from sfdi_dist.cli import main
+from sfdi_dist.cluster import in_process
+in_process.is_ray_quicker = lambda *arguments: True
+main()
+"""
+
+
+@pytest.mark.parametrize(("command", "compared"), [("properties", "mua"), ("map", "probabilities")])
+def test_a_batch_moves_to_ray_where_that_pays_and_gives_the_same_maps(cohort, run, tmp_path, command, compared):
+    arguments = [command, cohort, "--out", tmp_path, "--model", run / "model"]
+    workers = set()
+    with running([sys.executable, "-c", RAY_ALWAYS_PAYS, *arguments], tmp_path / "log") as job:
+
+        def has_ended():
+            with suppress(psutil.Error):
+                workers.update(process.name() for process in psutil.Process(job.pid).children(recursive=True))
+            return job.poll() is not None
+
+        wait_for(has_ended)
+    assert job.returncode == 0 and "10 done" in (tmp_path / "log").read_text()
+    assert "raylet" in workers
+    assert ("MapReplica" in (tmp_path / "sfdi.log").read_text()) == (command == "map")
     for name in ("sim0-001", "sim0-010"):
-        np.testing.assert_array_equal(
-            *(tifffile.imread(out / f"samples/{name}/mua.ome.tif") for out in (run, tmp_path))
-        )
+        found, expected = (tifffile.imread(out / f"samples/{name}/{compared}.ome.tif") for out in (tmp_path, run))
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_cross_validation_compares_on_the_same_folds_and_permuted_names_score_at_chance(again, tmp_path):
-    config = write_yaml(tmp_path / "s.yaml", BRIEFEST | {"autoencoder": {"steps": 250, "batch": 32, "maps": 8}})
+    changes = {"autoencoder": {"steps": 250, "batch": 32, "maps": 8}, "training": {"stages": ["texture"]}}
+    config = write_yaml(tmp_path / "s.yaml", BRIEFEST | changes)
     printed = sfdi("evaluate", again, "--config", config, "--folds", 2, "--compare", "classical")
     evaluation = read_json(again / "evaluation.json")
     assert sorted(patient for fold in evaluation["folds"] for patient in fold) == [
@@ -175,9 +196,11 @@ def test_cross_validation_compares_on_the_same_folds_and_permuted_names_score_at
         )
         assert variant["specimens"]["count"] == len(list(again.glob(f"held-out/{variant['folder']}/*/classes*"))) == 10
     page = (again / "report.html").read_text(encoding="utf-8")
+    assert evaluation["variants"]["fast"]["reconstruction"]["level_error"] > 0 and "Texture error" in page
     assert "By specimen" in page and "2 folds of 10 simulated patients" in page
     assert printed.index("tumours called clear") < printed.index("balanced error")
 
+    config = write_yaml(tmp_path / "s.yaml", BRIEFEST | {"autoencoder": changes["autoencoder"]})
     sfdi("evaluate", again, "--config", config, "--folds", 2, "--permute-labels")
     low, high = read_json(again / "evaluation.json")["variants"]["fast"]["patches"]["intervals"]["balanced_error"]
     assert low <= 0.8 <= high

@@ -177,3 +177,5 @@ def test_a_papers_map_is_predict_patches_at_each_grid_point(stored, tmp_path, pr
     by_patch = model.predict_patches(patches_at(CUBE, points))
     assert by_patch.std(axis=0).min() > 0.005  # so a misplaced window would show
     np.testing.assert_allclose(whole[:, *np.transpose(points)].T, by_patch, atol=1e-4)
+    in_keras = Model(model.card, model.folder, tensorflow=True)
+    np.testing.assert_allclose(in_keras.predict_patches(patches_at(CUBE, points)), by_patch, atol=1e-5)

@@ -107,7 +107,8 @@ def assert_right(response, probabilities):
 
 def test_it_starts_warm_and_a_lone_client_stays_on_one_replica(client, root, expected):
     (replica,) = replicas_of(client)
-    assert any("libtensorflow" in mapped.path for mapped in replica.memory_maps())
+    libraries = " ".join(mapped.path for mapped in replica.memory_maps())
+    assert "ai_edge_litert" in libraries and "libtensorflow" not in libraries
     assert client.get("/health").json()["replicas"] == 1
     for k in range(20):
         assert_right(upload(client, root, k % SCANS), expected[k % SCANS])

@@ -1,8 +1,10 @@
 """Against moto's S3 server. Faults are injected between it and our client, below the client's own retries."""
 
+import gc
 from io import BytesIO
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -12,6 +14,7 @@ from aiobotocore.httpsession import AIOHTTPSession
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.storage import files, lock
 from sfdi_dist.storage.record import RunRecord
+from sfdi_dist.storage.s3 import ObjectReader
 from sfdi_dist.storage.shards import read_row_group, write_shard
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.study.readers import read_array
@@ -58,11 +61,8 @@ def a_tiff():
     return content.getvalue()
 
 
-def test_a_row_group_fetches_little_more_than_its_size(monkeypatch):
-    patches = np.random.default_rng(0).random((32, 31, 31, 16), np.float32)
-    provenance = RunRecord.read(str(Path(__file__).with_name("format-1"))).provenance
-    groups = [("x", patches, np.zeros((32, 2), np.int32))] * 8
-    write_shard("s3://lab/a.parquet", groups, patch_shape=(31, 31, 16), sample="a", patient="p", provenance=provenance)
+def downloads(monkeypatch):
+    """A list that gains the bytes of each download from now on."""
     fetched = []
 
     async def send(session, request):
@@ -72,6 +72,29 @@ def test_a_row_group_fetches_little_more_than_its_size(monkeypatch):
         return response
 
     monkeypatch.setattr(AIOHTTPSession, "send", send)
+    return fetched
+
+
+def test_a_scan_is_fetched_once_and_without_its_containers_other_arrays(monkeypatch, moto, tmp_path):
+    frames = np.random.default_rng(0).integers(4096, size=(30, 1024, 1024), dtype=np.uint16)
+    tifffile.imwrite(tmp_path / "scan.tif", frames)
+    with h5py.File(tmp_path / "scan.h5", "w") as file:
+        file.create_dataset("phantom", data=frames[:10])
+        file.create_dataset("sample", data=frames[10:20], chunks=(1, 128, 128))
+    for name in ("scan.tif", "scan.h5"):
+        moto.put_file(tmp_path / name, f"lab/once/{name}")
+    for name, expected in (("scan.tif", frames), ("scan.h5:sample", frames[10:20])):
+        fetched = downloads(monkeypatch)
+        np.testing.assert_array_equal(read_array(f"s3://lab/once/{name}"), expected)
+        assert sum(fetched) / expected.nbytes < 1.3 and len(fetched) < 200, name
+
+
+def test_a_row_group_fetches_little_more_than_its_size(monkeypatch):
+    patches = np.random.default_rng(0).random((32, 31, 31, 16), np.float32)
+    provenance = RunRecord.read(str(Path(__file__).with_name("format-1"))).provenance
+    groups = [("x", patches, np.zeros((32, 2), np.int32))] * 8
+    write_shard("s3://lab/a.parquet", groups, patch_shape=(31, 31, 16), sample="a", patient="p", provenance=provenance)
+    fetched = downloads(monkeypatch)
     np.testing.assert_array_equal(read_row_group("s3://lab/a.parquet", 1)[0], patches)
     assert 1 <= sum(fetched) / patches.nbytes < 1.1
 
@@ -100,6 +123,8 @@ def test_a_denied_object_is_not_called_damaged(monkeypatch, name):
     answer_once(monkeypatch, is_download, 403, "AccessDenied")
     with pytest.raises(SfdiError, match=r"cannot read it \(AccessDenied\)\. Check the credentials and their perm"):
         read_array(f"s3://lab/denied/{name}")
+    gc.collect()  # a reader that HDF5 still held would crash Python as it exits
+    assert not [found for found in gc.get_objects() if type(found) is ObjectReader]
 
 
 def test_an_archived_object_is_not_called_damaged(moto):
