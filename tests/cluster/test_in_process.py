@@ -9,8 +9,8 @@ from sfdi_dist.cluster.in_process import Pace, is_ray_quicker
         (Pace(0.5, 1.0), 10_000, 2, False),  # this process keeps both cores busy already
         (Pace(0.1, 0.1), 70, 16, False),  # it would be done before Ray was up
         (Pace(0.1, 0.1), 700, 16, True),
-        (Pace(30, 60), 3, 16, True),
-        (Pace(30, 60), 2, 16, False),  # only two workers would have anything to do
+        (Pace(30, 50), 3, 16, True),
+        (Pace(30, 50), 2, 16, False),  # only two workers would have anything to do
         (Pace(30, 60), 0, 16, False),
     ],
 )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sfdi_dist.models.inputs import Standardiser
 from sfdi_dist.models.labelled_scan import LabelledScan
 from sfdi_dist.models.segmenter.cells import Cells, cells_of
+from sfdi_dist.models.segmenter.novelty import ClassGaussians
 from sfdi_dist.models.segmenter.pooling import EVIDENCE_STEPS, Neighbourhoods
 from sfdi_dist.models.segmenter.projections import Projections, TissueSamples, fit_projections, sample_tissue
 from sfdi_dist.models.segmenter.spectrum import Discriminant
@@ -117,3 +118,9 @@ def test_the_limits_are_fitted_on_every_patient_and_each_map_states_them(model, 
             assert margins["score"] == 0 or margins["score"] < limits.clear_below
             assert "shown to find foci" in margins["reason"]
         assert (margins["status"] == "positive") == bool(margins["regions"])
+
+
+def test_the_same_oddity_counts_for_more_in_a_large_segment_up_to_a_point():
+    gaussians = ClassGaussians(means=np.zeros((1, 2)), whitening=np.eye(2)[None])
+    small, large, larger, huge = gaussians.novelty_score(np.ones((4, 2)), np.array([40, 300, 1000, 50_000]))
+    assert small < large < larger == huge < 0

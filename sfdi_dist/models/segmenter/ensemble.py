@@ -70,13 +70,14 @@ class Ensemble:
         cells = cells_of(image, self._standardiser, self._projections)
         neighbourhoods = Neighbourhoods(cells, self._projections)
         is_large = neighbourhoods.segment_cells >= LEAST_CELLS
+        large_cells = neighbourhoods.segment_cells[is_large]
         folds = range(FOLDS) if fold is None else [fold]
         by_member = []
         novelty_by_member = []
         for member in folds:
             reading = self._members[member].read(cells, neighbourhoods, tile)
             by_member.append(np.concatenate([reading.texture, reading.spectrum], axis=-1))
-            novelty_by_member.append(self._gaussians[member].novelty_score(reading.descriptors[is_large]))
+            novelty_by_member.append(self._gaussians[member].novelty_score(reading.descriptors[is_large], large_cells))
         # Texture and spectrum lie side by side on the last axis, so that one pooling does for both.
         pooled = neighbourhoods.pooled(np.mean(by_member, axis=0), EVIDENCE_STEPS)
         texture, spectrum = np.split(pooled, 2, axis=-1)

@@ -9,6 +9,8 @@ import numpy as np
 from sfdi_dist.models.gaussians import fit_gaussian
 
 LEAST_CELLS = 40  # a smaller segment's mean is too noisy to judge: 10 mm² at 8 pixels to the mm
+_NOISY_CELLS = 250  # the size at which a segment's mean is as far off by chance as by its patient
+_MOST_CELLS = 500  # a larger segment is taken to be no surer, since training's scans may have had none
 _FEATURE_FLOOR = 0.05  # keeps the log of a feature finite
 
 
@@ -30,7 +32,13 @@ class ClassGaussians:
         fits = [fit_gaussian(descriptors[labels == label]) for label in np.unique(labels)]
         return cls(np.stack([mean for mean, _ in fits]), np.linalg.inv(np.stack([root for _, root in fits])))
 
-    def novelty_score(self, descriptors: np.ndarray) -> np.ndarray:
-        """The log of the mean squared whitened distance of descriptors (n, feature) to the nearest class, as (n,)."""
+    def novelty_score(self, descriptors: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """How far segments' descriptors (n, feature) lie from the nearest class, for segments of so many `cells` (n,).
+
+        It is the log of the mean squared whitened distance, over what a known tissue of that size would show. Small
+        segments are noisy, and would otherwise set a limit that no large area of a new tissue reaches.
+        """
         whitened = (descriptors - self.means[:, None]) @ self.whitening
-        return np.log(np.mean(whitened**2, axis=-1).min(axis=0))
+        nearest = np.mean(whitened**2, axis=-1).min(axis=0)
+        expected = 1 + _NOISY_CELLS / np.minimum(cells, _MOST_CELLS)
+        return np.log(nearest / expected)
