@@ -14,6 +14,7 @@ NAMES = (
     "files",
     "training",
     "interfaces",
+    "waits",
     "service",
     "watch",
     "pages",

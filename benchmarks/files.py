@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 import tifffile
 
 from benchmarks.common import TRAINING, WORK, plain_copy, shards_of, side_by_side, study_of, table, trained
-from benchmarks.kernels import SCAN, plain_demodulation
+from benchmarks.kernels import SCAN
+from benchmarks.plain import plain_demodulation
 from sfdi_dist.acquisition.calibration import prepare_calibration
 from sfdi_dist.acquisition.modes.phase_stepped import measure_frames
 from sfdi_dist.acquisition.scan import finish_scan

@@ -9,6 +9,7 @@ from scipy.interpolate import RegularGridInterpolator
 
 import sfdi_dist as sfdi
 from benchmarks.common import TRAINING, peak_memory, seconds, shards_of, side_by_side, study_of, table, trained
+from benchmarks.plain import plain_demodulation
 from sfdi_dist.acquisition.calibration import prepare_calibration
 from sfdi_dist.acquisition.modes.phase_stepped import measure_frames
 from sfdi_dist.acquisition.scan import finish_scan
@@ -21,11 +22,6 @@ from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.study.stacks import read_stack
 
 SCAN = Cohort(patients=1, shape=(1024, 1024), seed=12)
-
-
-def plain_demodulation(frames: np.ndarray) -> np.ndarray:
-    a, b, c = np.moveaxis(frames.astype(np.float32), -3, 0)
-    return np.float32(2**0.5 / 3) * np.sqrt((a - b) ** 2 + (a - c) ** 2 + (b - c) ** 2)
 
 
 def best_batch(network: object, shape: tuple[int, ...], sizes: tuple[int, ...]) -> tuple[Callable[[], object], int]:

@@ -23,7 +23,7 @@ from sfdi_dist.study.schema import Sample, Setup, Study
 
 OUT = str(WORK / "scaling")
 SETTINGS = Settings(patches_per_class=32)
-REPLICA_BYTES = 2**30
+SCAN_BYTES = 2**23
 FEW_SAMPLES = 70
 MANY_SAMPLES = 700
 
@@ -79,7 +79,7 @@ def on_ray(folder: str, study: Study, workers: int) -> dict[str, float]:
     needs = Needs(memory=int(0.9 * capacity.nodes[0].resources["memory"] / workers))
     calls = [(sample.sample, (study.for_sample(sample), sample, SETTINGS, OUT)) for sample in study.samples]
     times = {"ingest": best_of_three(lambda: fan_out(ingest_sample, calls, needs, "Ingest"))}
-    with deployed(mapper_of(folder), capacity, REPLICA_BYTES, Scaling(most_replicas=workers)) as replicas:
+    with deployed(mapper_of(folder), capacity, SCAN_BYTES, Scaling(most_replicas=workers)) as replicas:
         map_all = partial(replicas.map_samples, study, study.samples, OUT)
         for _ in range(2):  # until every replica is up
             list(map_all())
@@ -126,7 +126,7 @@ def growth(folder: str, study: Study) -> None:
             map_study(output, larger, mapper, lambda todo: replicas.map_samples(larger, todo, OUT))
 
     one_replica = Scaling(most_replicas=1, fewest_replicas=1)
-    with deployed(mapper, Capacity.of_cluster(), REPLICA_BYTES, one_replica) as replicas:
+    with deployed(mapper, Capacity.of_cluster(), SCAN_BYTES, one_replica) as replicas:
         timed(partial(ingest_and_map, 20))  # to warm up
         with peak_memory() as few_peaks:
             few_seconds = timed(partial(ingest_and_map, FEW_SAMPLES))
