@@ -20,9 +20,8 @@ from sfdi_dist.study.schema import Reference, Sample, Setup
 from sfdi_dist.study.spectral_tables import reference_reflectance
 from sfdi_dist.study.stacks import read_stack
 
-_UNLIT_BELOW = 0.05  # of the reference's usual signal
-_USUAL_PERCENTILE = 90
-_MOST_SATURATION = 0.5  # of the frame
+UNLIT_BELOW = 0.05  # of a reference's usual signal
+USUAL_PERCENTILE = 90  # of its pixels' signals, which counts as the usual one
 
 
 @dataclass(frozen=True)
@@ -81,8 +80,7 @@ def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, 
     source = reference.images
     frames = as_native(frames)
     clipped = saturated(frames, setup.saturation)
-    if clipped.any(axis=0).mean() > _MOST_SATURATION:
-        raise SfdiError(f"{source}: most of the reference is saturated. Scan it again with a shorter exposure.")
+    refuse_if_any(about(source, checks.reference_saturation_faults(clipped)))
 
     refuse_if_any(about(source, order.reference_order_faults(frames, setup, reference)))
     fringes = Fringes.of(frames)
@@ -102,10 +100,10 @@ def prepare_calibration(frames: np.ndarray, setup: Setup, reference: Reference, 
     flat_level = flat_light_level(frames, flat, reference.dark or setup.dark, setup)
     signal = demodulate(frames[:, setup.lowest_frequency])
     signal[flat] = flat_level
-    usual_signal = np.nanpercentile(signal[:, ::4, ::4], _USUAL_PERCENTILE, axis=(1, 2), keepdims=True)
+    usual_signal = np.nanpercentile(signal[:, ::4, ::4], USUAL_PERCENTILE, axis=(1, 2), keepdims=True)
     if not (usual_signal > 0).all():
         raise SfdiError(f"{source}: the reference shows no signal. Check the light source, and scan it again.")
-    lit = signal > _UNLIT_BELOW * usual_signal
+    lit = signal > UNLIT_BELOW * usual_signal
 
     doubts = mended.notes + checks.saturation_doubts(clipped, lit_pixels=clipped[0].size)
     doubts += checks.scale_doubts(fringes, mended.left_out, setup, span=frames.shape[fringes.axis])

@@ -1,6 +1,6 @@
 """Checks on raw frames (wavelength, frequency, phase, y, x).
 
-Each returns a list of sentences that name the cause and the remedy. It is empty if the frames are sound.
+Each check returns a list of sentences that name the cause and the remedy. It is empty if the frames are sound.
 """
 
 import numpy as np
@@ -16,6 +16,7 @@ from sfdi_dist.optics.fringes import (
 from sfdi_dist.study.schema import Setup
 
 NOTICEABLE_SATURATION = 0.03  # of the lit pixels
+_MOST_SATURATION = 0.5  # of a reference's frame
 
 _SAME_PITCH_WITHIN = 0.1  # these three are shares of a pitch
 _OTHER_PITCH_FROM = 0.25
@@ -96,6 +97,13 @@ def scale_doubts(fringes: Fringes, left_out: np.ndarray, setup: Setup, span: int
                 "Check `pixel_size_mm` and `frequencies_per_mm`."
             ]
     return []
+
+
+def reference_saturation_faults(clipped: np.ndarray) -> list[str]:
+    """Say so if `clipped`, bool (wavelength, y, x), covers too much of a reference to calibrate with it."""
+    if clipped.any(axis=0).mean() <= _MOST_SATURATION:
+        return []
+    return ["most of the reference is saturated. Scan it again with a shorter exposure."]
 
 
 def saturation_doubts(clipped: np.ndarray, lit_pixels: int) -> list[str]:

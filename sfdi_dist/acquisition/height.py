@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sfdi_dist.acquisition.height_calibration import HeightCalibration
 
 ASSUMED_FLAT = "The surface was assumed flat"
-_NOISE_LINES = 3
+_NOISE_LINES = 3  # rows of the frame on which the phasors' noise is measured
 _LIT_FROM = 0.05  # R at the lowest frequency; a darker pixel is backdrop, whose shape does not matter
 
 
@@ -76,6 +76,7 @@ def _follow_given(
 def _follow_stripes(
     measurement: Measurement, calibration: "HeightCalibration", setup: Setup, sample: Sample, light_model: str
 ) -> Surface:
+    """Measure the height from the stripes, and correct a measurement for it in place. Failing that, assume it flat."""
     from sfdi_dist.acquisition.height_correction import correct_for_shape, doubts_about_range, measure_height, ruler_for
 
     ruler = ruler_for(calibration, sample)
@@ -120,7 +121,7 @@ def _assume_flat(measurement: Measurement, setup: Setup, doubts: list[str]) -> S
 
 
 def _steep_slopes(measurement: Measurement, setup: Setup) -> np.ndarray | None:
-    """bool (y, x): where the bend of the stripes shows one. It is None if they show none."""
+    """bool (y, x): where the bend of the stripes shows a steep slope. It is None if they show none."""
     # In a single frame, the tissue's own pattern cannot be told from a bend in the stripes.
     if measurement.stripes is None or setup.is_snapshot:
         return None
@@ -158,6 +159,7 @@ def _clearest_wavelength(measurement: Measurement, frequency: int) -> int:
 
 
 def _leave_out_steep(measurement: Measurement, steep: np.ndarray) -> None:
+    """Make the `steep` pixels, bool (y, x), NaN in every channel and flag them, in place."""
     rows, columns = np.nonzero(steep)
     measurement.cube[..., rows, columns] = np.nan
     measurement.quality[:, rows, columns] |= np.uint8(Quality.TOO_STEEP)

@@ -10,12 +10,12 @@ from sfdi_dist.acquisition.noise import WHOLE_FRAME
 from sfdi_dist.acquisition.order import with_axes_of
 from sfdi_dist.acquisition.scan import finish_scan
 from sfdi_dist.optics.demodulation import demodulate
+from sfdi_dist.optics.fringes import FINEST_RESOLVED
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.study.schema import Setup
 from sfdi_dist.study.spectral_tables import reference_reflectance
 from sfdi_dist.study.stacks import read_stack
 
-_FINEST_RESOLVED = 0.45  # cycles per pixel; finer stripes alias
 _FEWEST_PERIODS = 1  # across the frame, for a pitch to mean anything
 _PEAK_PERCENTILE = 99.9  # leaves out hot pixels
 
@@ -46,7 +46,7 @@ def measure_instrument(setup: Setup, name: str, light_model: str) -> InstrumentF
 
     fx = np.array(setup.frequencies_per_mm)
     # The positions of the frequencies that have frames. Single snapshots have none at fx = 0.
-    with_frames = np.flatnonzero(fx > 0) if setup.phases == 1 else np.arange(len(fx))
+    with_frames = np.flatnonzero(fx > 0) if setup.is_snapshot else np.arange(len(fx))
     contrast = np.full((len(frames), len(fx)), np.nan)
     for wavelength in np.flatnonzero(lit.any(axis=(1, 2))).tolist():
         for frequency, channel in zip(with_frames.tolist(), frames[wavelength], strict=True):
@@ -89,5 +89,5 @@ def _resolved_cycles(cycles: np.ndarray, fx: np.ndarray, span: int) -> np.ndarra
         coarsest = np.where(telling, fx, np.inf).argmin()
         # Aliased stripes look coarser than they are, so their true pitch is scaled from that of the coarsest.
         expected_cycles = fx * cycles[coarsest] / fx[coarsest]
-        telling &= expected_cycles < _FINEST_RESOLVED
+        telling &= expected_cycles < FINEST_RESOLVED
     return np.where(telling, cycles, np.nan)

@@ -11,6 +11,8 @@ from sfdi_dist.acquisition.stripes import Stripes, shift_between
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.study.schema import Reference, Sample, Setup
 
+REMEDY_FOR_BRIGHT_FRAMES = "Check `exposure_ms` and the phantom's table."
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -56,6 +58,17 @@ def phantom_as_sample(reference: Reference, images: str, against: str | None = N
         dark=reference.dark,
         axes=reference.axes,
     )
+
+
+def require_same_size(
+    source: str, size: tuple[int, ...], reference_source: str, reference_size: tuple[int, ...]
+) -> None:
+    """Raise an SfdiError unless a sample's frames have the (y, x) size of its reference's."""
+    if size != reference_size:
+        raise SfdiError(
+            f"{source} has frames of size {size}, but its reference {reference_source} has {reference_size}. "
+            "Scan both with the same camera settings."
+        )
 
 
 def about(source: str, sentences: Iterable[str]) -> list[str]:

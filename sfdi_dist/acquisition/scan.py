@@ -50,8 +50,7 @@ class Scan:
 
     def unknown(self) -> np.ndarray:
         """bool (y, x): the pixels whose reflectance was not measured, as opposed to being dark."""
-        faults = np.uint8(UNMEASURED & ~Quality.LOW_SIGNAL)
-        flagged = (self.flags & faults) != 0
+        flagged = (self.flags & np.uint8(UNMEASURED)) != 0
         missing = np.isnan(self.cube[:, self.lowest_frequency]).any(axis=0)  # a saved cube has no flags, only NaNs
         return flagged | missing
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sfdi_dist.acquisition import checks
-from sfdi_dist.acquisition.calibration import exposures
-from sfdi_dist.acquisition.measurement import about
+from sfdi_dist.acquisition.calibration import UNLIT_BELOW, USUAL_PERCENTILE, exposures
+from sfdi_dist.acquisition.measurement import about, refuse_if_any
 from sfdi_dist.acquisition.once import once_for_each_reference
 from sfdi_dist.acquisition.order import with_axes_of
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.optics.exposure import saturated
-from sfdi_dist.optics.fringes import Fringes, pitch_follows_frequency
+from sfdi_dist.optics.fringes import Fringes
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.optics.snapshot import Carrier, Contrast, find_carrier, find_cycles, fit_contrast, level_of
 from sfdi_dist.study.schema import Reference, Sample, Setup
@@ -20,9 +20,6 @@ from sfdi_dist.study.stacks import read_dark, read_stack
 
 _SHORTEST_PERIOD = 2.5  # pixels; at 2 the stripes' amplitude cannot be told from their phase
 _FEWEST_PERIODS = 3  # across the frame
-_UNLIT_BELOW = 0.05  # of the reference's usual level
-_USUAL_PERCENTILE = 90
-_MOST_SATURATION = 0.5  # of the frame
 
 
 @dataclass(frozen=True)
@@ -74,8 +71,7 @@ def read_snapshot_reference(setup: Setup, light_model: str) -> SnapshotReference
     source = reference.images
     frames = read_stack(source, with_axes_of(reference, setup), raw=True)
     clipped = saturated(frames, setup.saturation)
-    if clipped.any(axis=0).mean() > _MOST_SATURATION:
-        raise SfdiError(f"{source}: most of the reference is saturated. Scan it again with a shorter exposure.")
+    refuse_if_any(about(source, checks.reference_saturation_faults(clipped)))
 
     channels = []
     for wavelength, snapshots in enumerate(less_dark(frames, reference, setup)):
@@ -86,10 +82,13 @@ def read_snapshot_reference(setup: Setup, light_model: str) -> SnapshotReference
             by_frequency[frequency] = _demodulated(counts, valid, place)
         channels.append(by_frequency)
 
-    fringes = _fringes(channels, setup, source)
+    fringes = _fringes(channels, setup)
+    none_left_out = np.zeros(fringes.pitch.shape, bool)
+    faults = checks.mislisted_frequencies(fringes, none_left_out, setup, span=min(frames.shape[-2:]), flat_light=False)
+    refuse_if_any(about(source, faults))
+
     lit = np.array([_lit(by_frequency) for by_frequency in channels])
     doubts = checks.saturation_doubts(clipped, lit_pixels=clipped[0].size)
-    none_left_out = np.zeros(fringes.pitch.shape, bool)
     doubts += checks.scale_doubts(fringes, none_left_out, setup, span=frames.shape[fringes.axis])
     return SnapshotReference(
         source=source,
@@ -125,19 +124,14 @@ def _demodulated(counts: np.ndarray, valid: np.ndarray, place: str) -> SnapshotC
     return SnapshotChannel(counts, contrast, contrast.depth(), level_of(counts, valid, contrast))
 
 
-def _fringes(channels: list[dict[int, SnapshotChannel]], setup: Setup, source: str) -> Fringes:
-    """The stripes' pitch in every channel. Raise SfdiError unless it follows the study's frequencies."""
+def _fringes(channels: list[dict[int, SnapshotChannel]], setup: Setup) -> Fringes:
+    """The stripes' pitch in every channel. It is 0 at fx = 0."""
     cycles = np.zeros((len(channels), len(setup.frequencies_per_mm), 2))  # along y and x
     for wavelength, by_frequency in enumerate(channels):
         for frequency, channel in by_frequency.items():
             cycles[wavelength, frequency] = channel.carrier.cycles
     pitch = np.linalg.norm(cycles, axis=-1)
     first = next(iter(channels[0].values()))
-    if not pitch_follows_frequency(pitch, np.array(setup.frequencies_per_mm), span=min(first.counts.shape)):
-        raise SfdiError(
-            f"{source}: its fringes show frames in another order than declared: they do not get finer as the frequency "
-            "rises. List `frequencies_per_mm` in the order of the frames, and check `axes`."
-        )
     return Fringes(first.carrier.axis, np.abs(cycles[..., first.carrier.axis]), pitch)
 
 
@@ -146,6 +140,6 @@ def _lit(by_frequency: dict[int, SnapshotChannel]) -> np.ndarray:
     masks = []
     for channel in by_frequency.values():
         amplitude = np.nan_to_num(channel.level * channel.depth)
-        usual_amplitude = np.percentile(amplitude[::4, ::4], _USUAL_PERCENTILE)
-        masks.append(amplitude > _UNLIT_BELOW * usual_amplitude)
+        usual_amplitude = np.percentile(amplitude[::4, ::4], USUAL_PERCENTILE)
+        masks.append(amplitude > UNLIT_BELOW * usual_amplitude)
     return np.all(masks, axis=0)

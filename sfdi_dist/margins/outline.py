@@ -10,8 +10,6 @@ from sfdi_dist.optics.quality import UNMEASURED, Quality
 
 _SPECK = 64  # pixels; a smaller bright thing is dust, and a smaller gap is no backdrop
 _SHEET_EDGE = 11  # pixels, across the blur between a white sheet and a black table beyond it
-# The flags of a pixel whose look is unknown. Low signal is not one: a dark pixel was measured, and may be backdrop.
-_HIDDEN = np.uint8(UNMEASURED & ~Quality.LOW_SIGNAL)
 
 
 def find_specimen(
@@ -46,7 +44,7 @@ def find_specimen(
     """
     planar = cube[:, np.argmin(frequencies_per_mm)]  # (wavelength, y, x)
     brightness = np.fmax.reduce(planar)  # (y, x), at the brightest wavelength that is not NaN
-    hidden = ((flags & _HIDDEN) != 0) | ~np.isfinite(planar).all(axis=0)
+    hidden = ((flags & np.uint8(UNMEASURED)) != 0) | ~np.isfinite(planar).all(axis=0)
     glare = (flags & np.uint8(Quality.SATURATED)) != 0
     too_dark = dark_pixels(brightness)
     dark = too_dark & ~hidden

@@ -81,18 +81,22 @@ def find_regions(
     Parameters
     ----------
     risk
-        (y, x), the probability of malignancy.
+        (y, x), the probability of malignancy. Tissue where it is NaN counts as uncalled.
     uncalled
         bool (y, x), the pixels whose class is not known.
     tissue
         bool (y, x), the specimen.
+    rule
+        The threshold and the limits by which areas are judged.
+    pixel_size_mm
+        The side of a pixel.
     view
         On a `surface`, any region is at the margin. In a `slice`, the margin is the outline.
     height_mm
         (y, x), with NaN where it is unknown. Areas and distances follow it. Scores stay those of the image, on which
         the rule's limits were fitted.
     """
-    uncalled = uncalled & tissue
+    uncalled = (uncalled | np.isnan(risk)) & tissue
     called = tissue & ~uncalled
     suspicious = (risk >= rule.threshold) & called
     pixel_area_mm2 = pixel_size_mm**2
@@ -104,9 +108,9 @@ def find_regions(
         return [(area, area.score(risk, rule.power, pixel_area_mm2)) for area in areas]
 
     regions = []
-    unsure = []
+    unsure = []  # the areas that are large enough to count, but are no regions
     region_pixels = np.zeros_like(suspicious)
-    specks = suspicious.copy()
+    specks = suspicious.copy()  # ends up as the suspicious pixels of areas that are too small to count
     for area, score in scored(suspicious):
         specks[area.box] &= ~area.mask
         if score < rule.positive_from or area.pixels_of(risk).max() < rule.must_reach:
@@ -114,7 +118,7 @@ def find_regions(
             continue
         cores = [area]
         if rule.trims_regions:
-            cores = surface.connected_areas(_upper_half(area, risk), rule.smallest_region_mm2) or [area]
+            cores = surface.connected_areas(_above_half_maximum(area, risk), rule.smallest_region_mm2) or [area]
             fringe = _fringe(area, cores, risk.shape, pixel_size_mm)
             unsure += [_measured(part, own_score, outline, surface) for part, own_score in scored(fringe)]
         for part in cores:
@@ -139,9 +143,9 @@ def find_regions(
     )
 
 
-def _upper_half(area: Area, risk: np.ndarray) -> np.ndarray:
+def _above_half_maximum(area: Area, risk: np.ndarray) -> np.ndarray:
     """Where an area has half its highest probability or more, as a mask (y, x) of the whole frame."""
-    inside = risk[area.box] * area.mask
+    inside = np.where(area.mask, risk[area.box], 0)
     mask = np.zeros(risk.shape, bool)
     mask[area.box] = inside >= inside.max() / 2
     return mask

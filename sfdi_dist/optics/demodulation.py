@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from sfdi_dist.arrays import masked_to_nan
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.kernels import f32, inline, kernel
+from sfdi_dist.optics.fringes import harmonic_weights
 from sfdi_dist.threads import in_parallel
 
 _NATIVE_TYPES = {np.dtype(kind) for kind in (np.uint8, np.uint16, np.float32)}
@@ -78,11 +79,9 @@ def _by_channel(frames: np.ndarray) -> np.ndarray:
     return as_native(frames).reshape(math.prod(channel_shape), phases, height * width)
 
 
-def _harmonic_weights(phases: int) -> tuple[Weights, Weights]:
-    """The cosines and the sines that pick out the first harmonic's amplitude."""
-    angles = 2 * np.pi * np.arange(phases) / phases
-    cosines = f32(2 / phases * np.cos(angles))
-    sines = f32(2 / phases * np.sin(angles))
+def _weights_as_tuples(phases: int) -> tuple[Weights, Weights]:
+    """The `harmonic_weights` as the kernels take them."""
+    cosines, sines = harmonic_weights(phases)
     return tuple(cosines), tuple(sines)
 
 
@@ -101,7 +100,7 @@ def demodulate(frames: ArrayLike) -> np.ndarray:
     frames = masked_to_nan(frames, "frames")
     by_channel = _by_channel(frames)
     channels, phases, pixels = by_channel.shape
-    cosines, sines = _harmonic_weights(phases)
+    cosines, sines = _weights_as_tuples(phases)
     amplitude = np.empty((channels, pixels), f32)
     in_parallel(_demodulate, pixels, by_channel, cosines, sines, amplitude)
     return amplitude.reshape(frames.shape[:-3] + frames.shape[-2:])
@@ -138,7 +137,7 @@ def calibrate(
     scales = _channel_scales(reference_rd, exposure_ratio, frames.shape[:-3])
 
     channels, phases, pixels = sample.shape
-    cosines, sines = _harmonic_weights(phases)
+    cosines, sines = _weights_as_tuples(phases)
     cube = np.empty((channels, pixels), f32)
     in_parallel(_calibrate, pixels, sample, reference, scales, cosines, sines, cube)
     return cube.reshape(frames.shape[:-3] + frames.shape[-2:])

@@ -16,8 +16,8 @@ from sfdi_dist.kernels import f32, kernel
 ALONG_X = -1
 ALONG_Y = -2
 TINY = np.float32(1e-30)  # added to a divisor that is zero in a black frame
+FINEST_RESOLVED = 0.45  # cycles per pixel; finer stripes alias
 _LINES = 16
-_FINEST_RESOLVED = 0.45  # cycles per pixel; finer stripes alias
 _NOTICEABLE_OFFSET = 0.15  # of the amplitude
 _PERIODS_THAT_CANCEL = 3  # along a line, so that its mean is the offset
 _CLEAR_FROM = 0.8  # coherence
@@ -60,14 +60,18 @@ def _first_harmonics(counts: np.ndarray, cosines: np.ndarray, sines: np.ndarray,
                 phasors[pixel] = 0
 
 
+def harmonic_weights(phases: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cosines and the sines, each float32 (phase,), that pick the first harmonic out of evenly spaced phases."""
+    angles = 2 * np.pi * np.arange(phases) / phases
+    return f32(2 / phases * np.cos(angles)), f32(2 / phases * np.sin(angles))
+
+
 def phasors_of(lines: np.ndarray) -> np.ndarray:
     """Counts (..., phase, line, pixel) as phasors, complex64 (..., line, pixel). Unknown ones are zero."""
     *channels, phases, height, width = lines.shape
-    angles = 2 * np.pi * np.arange(phases) / phases
     counts = np.ascontiguousarray(lines, f32).reshape(math.prod(channels), phases, height * width)
     phasors = np.empty((len(counts), height * width), np.complex64)
-    cosines = f32(2 / phases * np.cos(angles))
-    sines = f32(2 / phases * np.sin(angles))
+    cosines, sines = harmonic_weights(phases)
     _first_harmonics(counts, cosines, sines, phasors)
     return phasors.reshape(*channels, height, width)
 
@@ -169,7 +173,7 @@ def pitch_follows_frequency(pitch: np.ndarray, fx: np.ndarray, span: int) -> boo
     pitch = pitch[:, rising]
     coarsest = np.flatnonzero(fx > 0)[0]
     expected_pitch = fx * pitch[:, coarsest].min() / fx[coarsest]
-    resolved = expected_pitch < _FINEST_RESOLVED
+    resolved = expected_pitch < FINEST_RESOLVED
     slack = _PITCH_SLACK * pitch + 0.5 / span  # the second term is half a period across the frame
 
     no_coarser = np.diff(pitch, axis=1) > -slack[:, :-1]

@@ -19,7 +19,7 @@ class Quality(IntFlag):
     SPOILT = 128  # spoilt frames were left out here
 
 
-# Faults of the measurement itself, as opposed to the light model's view of it.
-UNMEASURED = Quality.SATURATED | Quality.LOW_SIGNAL | Quality.NO_REFERENCE | Quality.TOO_STEEP | Quality.SPOILT
+# The flags of a pixel whose look is unknown. Low signal is not one: a dark pixel was measured, and may be backdrop.
+UNMEASURED = Quality.SATURATED | Quality.NO_REFERENCE | Quality.TOO_STEEP | Quality.SPOILT
 # The flags under which values are kept.
 DOUBTFUL = Quality.POOR_FIT | Quality.AMBIGUOUS

@@ -72,7 +72,7 @@ def _bell(shape: tuple[int, ...], width: float, cycles_y: float = 0, cycles_x: f
     return np.outer(along_y.astype(np.float32), along_x.astype(np.float32))
 
 
-def shift_between(anchor: np.ndarray, moved: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def measure_shift(anchor: np.ndarray, moved: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """Measure a shift by phase correlation.
 
     Parameters

@@ -105,6 +105,8 @@ class Cohort:
     def __post_init__(self) -> None:
         _check_choice("contrast", self.contrast, Contrast)
         _check_choice("backdrop", self.backdrop, Backdrop)
+        if self.fault is not None:
+            _check_choice("fault", self.fault, Fault)
         if self.without is not None:
             _check_choice("without", self.without, BenignTissue)
         for kind in self.objects:

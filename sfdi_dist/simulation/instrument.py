@@ -31,6 +31,8 @@ _STRIPE_AMPLITUDE = 0.45
 _ROOM_LIGHT_RANGE = (0.01, 0.04)
 _LAMP_DRIFT = 0.01  # standard deviation, between the phantom's scan and a specimen's
 _PROJECTOR_SOFTNESS_MM = 0.3  # even in focus, contrast falls as exp(−softness · fx)
+_VIGNETTE_FALL = 0.2  # of the light, half a frame from its peak
+_VIGNETTE_PEAK_X = 0.1  # half-widths of the frame, from its centre
 _HARMONICS = 3  # of a nonlinear projector's stripes; at a gamma of 2.2 the fourth is 0.1% of the first
 
 _GLARE_REFLECTANCE = 4
@@ -283,7 +285,7 @@ def _vignette(shape: Shape) -> np.ndarray:
     """The light's fall towards the corners of a (y, x) frame, from a peak a little off its centre."""
     y = np.linspace(-1, 1, shape[0])[:, None]
     x = np.linspace(-1, 1, shape[1])
-    return 1 - 0.2 * (y**2 + (x - 0.1) ** 2)
+    return 1 - _VIGNETTE_FALL * (y**2 + (x - _VIGNETTE_PEAK_X) ** 2)
 
 
 def _glare(

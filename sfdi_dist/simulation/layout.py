@@ -13,6 +13,11 @@ ISLAND_DIAMETERS_MM = (2.0, 8.0)  # the range of the benign ones, which covers t
 _SPECIMEN_RADIUS = 0.42  # of the frame
 _FEWEST_REGIONS = 6
 _PIXELS_PER_REGION = 80  # along the frame's shorter side
+_BORDER_WANDER = 0.025  # the standard deviation of a border from its straight course, over that side
+_TUMOUR_OFFSET = (0.05, 0.3)  # the range of a large tumour's distance from the centre, as shares of the frame
+_TUMOUR_RADII = (0.13, 0.2)  # the range of its two radii, over the frame's shorter side
+_OUTLINE_ROUGHNESS = 0.12  # each of these three scales the waves on an edge; see `_polar_outline`
+_TUMOUR_ROUGHNESS = 0.22
 _ISLAND_ROUGHNESS = 0.15
 _ISLAND_SPACING = 1.2  # the least distance between two islands' centres, in sums of their radii
 
@@ -144,7 +149,7 @@ def draw_layout(rng: np.random.Generator, shape: Shape, pixel_size_mm: float, *,
     """A lump that fills most of a frame of `shape`, with regions of every benign tissue and perhaps a large tumour."""
     size = np.array(shape)
     span = min(shape)
-    inside = blob(rng, shape, size / 2, _SPECIMEN_RADIUS * size, roughness=0.12)
+    inside = blob(rng, shape, size / 2, _SPECIMEN_RADIUS * size, _OUTLINE_ROUGHNESS)
 
     count = max(_FEWEST_REGIONS, round(span / _PIXELS_PER_REGION))
     tissues = [*rng.permutation(BENIGN), *rng.choice(BENIGN, count - len(BENIGN))]
@@ -154,15 +159,15 @@ def draw_layout(rng: np.random.Generator, shape: Shape, pixel_size_mm: float, *,
 
     # Each pixel joins its nearest seed. Warping the coordinates first makes the borders wander.
     y, x = np.indices(shape, np.float32)
-    y = y + 0.025 * span * clouds(rng, shape, span / 8)
-    x = x + 0.025 * span * clouds(rng, shape, span / 8)
+    y = y + _BORDER_WANDER * span * clouds(rng, shape, span / 8)
+    x = x + _BORDER_WANDER * span * clouds(rng, shape, span / 8)
     squared_distances = [(y - row) ** 2 + (x - column) ** 2 for row, column in seeds.astype(np.float32)]
     regions = 1 + np.argmin(squared_distances, axis=0)
 
     if tumour:
-        centre = size * (0.5 + rng.uniform(0.05, 0.3) * _directions(rng, 1)[0])
-        radii = span * rng.uniform(0.13, 0.2, 2)
-        regions[blob(rng, shape, centre, radii, roughness=0.22)] = count + 1
+        centre = size * (0.5 + rng.uniform(*_TUMOUR_OFFSET) * _directions(rng, 1)[0])
+        radii = span * rng.uniform(*_TUMOUR_RADII, 2)
+        regions[blob(rng, shape, centre, radii, _TUMOUR_ROUGHNESS)] = count + 1
     regions[~inside] = 0
     return Layout(regions, [*map(str, tissues), MALIGNANT], pixel_size_mm)
 

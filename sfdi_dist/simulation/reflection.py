@@ -10,7 +10,7 @@ from sfdi_dist.optics.light import reflectance
 from sfdi_dist.simulation.specimen import Specimen, blood_absorption
 
 _BLACK_BACKDROP = 0.02  # its reflectance at fx = 0
-_WHOLE_BLOOD_UM = 2330  # 150 g/L of haemoglobin, at 64,500 g/mol
+_WHOLE_BLOOD_MICROMOLAR = 2330  # 150 g/L of haemoglobin, at 64,500 g/mol
 _FILM_SATURATION = 0.9  # a film is open to the air
 _INTERNAL_REFLECTION = 0.53  # of diffuse light at the boundary between tissue (n = 1.4) and air
 
@@ -83,7 +83,7 @@ def _medium_reflectance(
 
 def _film_transmission(thickness_um: np.ndarray, wavelengths_nm: Sequence[float]) -> np.ndarray:
     """(wavelength, y, x), by Beer's law: light crosses the film on its way in, and again on its way out."""
-    mua = _WHOLE_BLOOD_UM * blood_absorption(wavelengths_nm, _FILM_SATURATION)
+    mua = _WHOLE_BLOOD_MICROMOLAR * blood_absorption(wavelengths_nm, _FILM_SATURATION)
     return np.exp(-2 * mua * thickness_um / 1000)
 
 

@@ -15,11 +15,18 @@ from sfdi_dist.simulation.tissues import MALIGNANT, TISSUES, Tissue, class_numbe
 LABEL_CLEARANCE_MM = 0.5
 _BLOODLESS_MUA = 0.003  # mm⁻¹
 # Limits that keep every pixel within the light model's range.
-_MUSP_RANGE = (0.3, 12)
+_MUSP_RANGE = (0.3, 12)  # mm⁻¹
 _ABSORPTION_RANGE = (0.001, 0.9)  # μa/μs′
 _GAMMA_RANGE = (1.1, 2.3)
 _HIGHEST_SATURATION = 0.98
 _UNLABELLED_BELOW = -0.6  # standard deviations of a smooth field, which leaves out about a quarter
+
+# How a region varies within itself, besides its texture. Each spread is a standard deviation of a logarithm.
+_DRIFT_MM = 4  # the width of slow changes in scattering
+_DRIFT_SPREAD = 0.06
+_POOLING_MM = 2  # the width of changes in the amount of blood
+_POOLING_SPREAD = 0.15
+_GAMMA_FALL = 0.2  # for each unit by which the texture raises log μs′
 
 
 @dataclass(frozen=True)
@@ -135,11 +142,11 @@ def _fill_region(
     """The scattering amplitude and power, γ, blood and saturation: each as one value, or one per pixel of `mask`."""
     feature_pixels = tissue.feature_mm / pixel_size_mm
     pattern = tissue.contrast * tissue.texture(rng, mask.shape, feature_pixels)[mask]  # in log μs′
-    slow_drift = clouds(rng, mask.shape, 4 / pixel_size_mm)[mask]
-    blood_pooling = clouds(rng, mask.shape, 2 / pixel_size_mm)[mask]
-    amplitude = tissue.amplitude * np.exp(pattern + 0.06 * slow_drift)
-    gamma = tissue.gamma - 0.2 * pattern
-    blood_um = tissue.blood_um * np.exp(0.15 * blood_pooling)
+    slow_drift = clouds(rng, mask.shape, _DRIFT_MM / pixel_size_mm)[mask]
+    blood_pooling = clouds(rng, mask.shape, _POOLING_MM / pixel_size_mm)[mask]
+    amplitude = tissue.amplitude * np.exp(pattern + _DRIFT_SPREAD * slow_drift)
+    gamma = tissue.gamma - _GAMMA_FALL * pattern
+    blood_um = tissue.blood_um * np.exp(_POOLING_SPREAD * blood_pooling)
     return amplitude, tissue.power, gamma, blood_um, tissue.saturation
 
 

@@ -25,7 +25,7 @@ _PAPER_SPREAD_MM = (0.3, 1.1)
 _GAUZE_SPREAD_MM = (1.4, 2.6)
 _FIBRE_SPREAD_MM = 0.2  # in a thread, or in a coated label
 _PIGMENT_SPREAD_MM = 0.05
-_SHADOW_MM = 0.6
+_SHADOW_MM = 0.6  # the usual width of the shadow that a specimen casts on its backdrop
 _STAIN_MM = 1.5  # how far blood creeps from the specimen onto its backdrop
 _DRY_SHARE = 0.35  # of a bloody specimen's area
 

@@ -35,6 +35,23 @@ def test_areas_and_margins_of_discs_are_right_to_within_a_pixel(offset, angle, r
     assert margins.closest_margin_mm == pytest.approx(0.1 * (80 - offset - radius), abs=0.1)
 
 
+def test_a_probability_that_is_nan_is_no_call_and_never_clear():
+    unknown = disc(100, 120, 20)
+    rule = MarginRule(threshold=0.2, margin_mm=2, smallest_region_mm2=1)
+    margins = measure_margins(np.where(unknown, np.nan, 0), NONE, SPECIMEN, rule, pixel_size_mm=0.1, view="surface")
+    assert margins.status == "indeterminate"
+    assert margins.no_call_area_mm2 == pytest.approx(unknown.sum() * 0.01)
+
+
+def test_nan_beside_a_region_does_not_stop_its_trimming():
+    core = disc(100, 120, 10)
+    risk = 0.3 * disc(100, 120, 30) + 0.6 * core
+    risk[71, 91] = np.nan  # in the corner of the region's bounding box
+    rule = MarginRule(threshold=0.2, margin_mm=2, smallest_region_mm2=1, trims_regions=True)
+    margins = measure_margins(risk, NONE, SPECIMEN, rule, pixel_size_mm=0.1, view="surface")
+    assert np.array_equal(margins.malignant, core)
+
+
 def test_a_rectangle_is_exact():
     margins = measured(
         (Y >= 50) & (Y < 70) & (X >= 45) & (X < 85), tissue=(Y >= 20) & (Y < 180) & (X >= 30) & (X < 200)

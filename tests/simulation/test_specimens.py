@@ -129,7 +129,8 @@ def test_the_studys_pathology_is_true_for_the_view(tmp_path, view, verdicts):
 
 
 @pytest.mark.parametrize(
-    "options", [{"foci_mm": (40,)}, {"dome_mm": -1}, {"prevalence": float("nan")}, {"without": "carcinoma"}]
+    "options",
+    [{"foci_mm": (40,)}, {"dome_mm": -1}, {"prevalence": float("nan")}, {"without": "carcinoma"}, {"fault": "moton"}],
 )
 def test_impossible_cohorts_are_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):

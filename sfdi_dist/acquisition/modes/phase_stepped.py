@@ -6,7 +6,13 @@ from sfdi_dist.acquisition import checks, order
 from sfdi_dist.acquisition.calibration import Calibration, exposures, read_calibration
 from sfdi_dist.acquisition.digests import content_digests
 from sfdi_dist.acquisition.flat_light import flat_light_level
-from sfdi_dist.acquisition.measurement import Measurement, about, refuse_if_any
+from sfdi_dist.acquisition.measurement import (
+    REMEDY_FOR_BRIGHT_FRAMES,
+    Measurement,
+    about,
+    refuse_if_any,
+    require_same_size,
+)
 from sfdi_dist.acquisition.modes.dark_frames import missing_dark_frames
 from sfdi_dist.acquisition.noise import FrameNoise, variance_of_ratio
 from sfdi_dist.acquisition.repairs.mended import Mended
@@ -61,11 +67,7 @@ def measure_frames(frames: np.ndarray, calibration: Calibration, setup: Setup, s
     """
     source = str(sample.images)
     frames = as_native(frames)
-    if frames.shape != calibration.frames.shape:
-        raise SfdiError(
-            f"{source} has frames of size {frames.shape[-2:]}, but its reference {calibration.source} has "
-            f"{calibration.frames.shape[-2:]}. Scan both with the same camera settings."
-        )
+    require_same_size(source, frames.shape[-2:], calibration.source, calibration.frames.shape[-2:])
     exposure_ratio = exposures(sample, setup) / calibration.exposure
     clipped = saturated(frames, setup.saturation)
     digests = content_digests(frames)
@@ -97,7 +99,7 @@ def measure_frames(frames: np.ndarray, calibration: Calibration, setup: Setup, s
         cube=cube,
         quality=quality,
         digests=digests,
-        remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
+        remedy_if_too_bright=REMEDY_FOR_BRIGHT_FRAMES,
         problems=about(source, faults),
         stripes=stepped_stripes(frames, reference.frames, calibration.fringes.pitch),
         warnings=warnings,

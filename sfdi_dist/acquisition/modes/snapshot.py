@@ -13,7 +13,7 @@ import numpy as np
 from sfdi_dist.acquisition.calibration import exposures
 from sfdi_dist.acquisition.checks import channel_name
 from sfdi_dist.acquisition.digests import content_digests
-from sfdi_dist.acquisition.measurement import Measurement, about
+from sfdi_dist.acquisition.measurement import REMEDY_FOR_BRIGHT_FRAMES, Measurement, about, require_same_size
 from sfdi_dist.acquisition.modes.dark_frames import missing_dark_frames
 from sfdi_dist.acquisition.noise import Window, variance_of_ratio
 from sfdi_dist.acquisition.order import with_axes_of
@@ -34,7 +34,7 @@ from sfdi_dist.study.schema import Sample, Setup
 from sfdi_dist.study.stacks import read_stack
 
 _MOST_LEFT_OUT = 0.4  # of the frames
-_PLAINLY_STRONGER = 2
+_PLAINLY_STRONGER = 2  # the ratio of the same stripes' depths in two frames
 
 Fits = list[dict[int, Contrast]]  # for each wavelength, by the frequency's position; a lost frame has none
 
@@ -68,11 +68,7 @@ def measure_snapshots(frames: np.ndarray, reference: SnapshotReference, setup: S
     """
     source = str(sample.images)
     size = frames.shape[-2:]
-    if size != reference.quality.shape[-2:]:
-        raise SfdiError(
-            f"{source} has frames of size {size}, but its reference {reference.source} has "
-            f"{reference.quality.shape[-2:]}. Scan both with the same camera settings."
-        )
+    require_same_size(source, size, reference.source, reference.quality.shape[-2:])
     clipped = saturated(frames, setup.saturation)
     quality = reference.quality | (clipped * np.uint8(Quality.SATURATED))
     counts = less_dark(frames, sample, setup)
@@ -116,7 +112,7 @@ def measure_snapshots(frames: np.ndarray, reference: SnapshotReference, setup: S
         cube=cube,
         quality=quality,
         digests=content_digests(frames),
-        remedy_if_too_bright="Check `exposure_ms` and the phantom's table.",
+        remedy_if_too_bright=REMEDY_FOR_BRIGHT_FRAMES,
         warnings=reference.warnings + about(source, notes) + missing_dark_frames(setup, sample, "snapshots"),
         relative_variance=variance_of_ratio(noise.relative_variance, reference_noise.relative_variance),
         noise_shared_by=noise.shared_by,
@@ -188,6 +184,7 @@ def _left_out_frames(fits: Fits, setup: Setup, source: str) -> list[str]:
 
 
 def _phasors(fits: Fits, size: tuple[int, ...], wavelength: int, frequency: int, window: Window) -> np.ndarray:
+    """With its first two arguments given, this is a `stripes.Phasors`. A frame that was left out gives zeros."""
     if frequency not in fits[wavelength]:
         return np.zeros(size, np.complex64)[window]
     return fits[wavelength][frequency].phasors[window]

@@ -56,7 +56,9 @@ class Mended:
             return
         for channel in channels:
             self.left_out[channel] = True
-        self.notes.append(f"left out {self.name(channels)}, where {cause}. What needs it has quality flag 128.")
+        self.notes.append(
+            f"left out {self.name(channels)}, where {cause}. What needs it has quality flag {Quality.SPOILT.value}."
+        )
 
     def name(self, channels: list[Channel]) -> str:
         """A few channels by name, or many by their number."""

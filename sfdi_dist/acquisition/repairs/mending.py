@@ -87,12 +87,12 @@ def mend_sample(
     steps = {}
     if suspected or moved:
         if much_clipped:
-            _forget(scan, clipped)
+            _blank_clipped(scan, clipped)
         steps = even_out_stripes(scan, fringes, moved=moved)
         ripples = _ripples(scan, fringes, unusable)
     if reference.ripple_removed.any() or _shows_nonlinearity(scan, ripples):
         if much_clipped:
-            _forget(scan, clipped)
+            _blank_clipped(scan, clipped)
         _remove_ripple(scan, fringes)
         ripples = _ripples(scan, fringes, unusable)
         reference = _without_ripple_too(reference, fringes)
@@ -114,7 +114,7 @@ def _ripples(scan: Mended, fringes: Fringes, clipped: np.ndarray | None = None) 
     return Ripples.of(scan.frames, fringes, np.array(scan.setup.frequencies_per_mm), clipped)
 
 
-def _forget(scan: Mended, clipped: np.ndarray) -> None:
+def _blank_clipped(scan: Mended, clipped: np.ndarray) -> None:
     """Make the `clipped` pixels (wavelength, y, x) NaN, so that no repair is fitted to them."""
     for channel in channels_in(~scan.left_out):
         scan.replace(channel, np.where(clipped[channel[0]], np.float32(np.nan), scan.frames[channel]))

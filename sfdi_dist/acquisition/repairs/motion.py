@@ -5,12 +5,13 @@ import numpy as np
 from sfdi_dist.acquisition.repairs.mended import Channel, Mended, channels_in
 from sfdi_dist.optics import registration
 from sfdi_dist.optics.fringes import TINY, Carrier, Fringes, wave_vector
+from sfdi_dist.optics.quality import Quality
 from sfdi_dist.optics.stray_light import tapered_totals, without_stray_light
 from sfdi_dist.optics.wobble import roughness
 
 # A good scan of a living hand drifts by nearly this much, and moving a frame by less would mostly blur it.
 _SMALLEST_WITHIN_CHANNEL = 0.5  # pixels
-_SMALLEST_BETWEEN_CHANNELS = 1.5
+_SMALLEST_BETWEEN_CHANNELS = 1.5  # pixels
 _SMOOTHER_BY = 0.97  # the ratio of roughness that shows a shift to be real
 
 
@@ -77,7 +78,7 @@ def undo_motion(scan: Mended, reference: np.ndarray, fringes: Fringes, clipped: 
     distances = np.linalg.norm(shifts, axis=-1)
     scan.notes.append(
         f"corrected motion of up to {distances.max():.1f} pixels, in {np.count_nonzero(distances)} of its "
-        f"{distances.size} frames. Pixels that a frame then lacks have quality flag 128."
+        f"{distances.size} frames. Pixels that a frame then lacks have quality flag {Quality.SPOILT.value}."
     )
     return True
 
@@ -99,12 +100,12 @@ def _measure_shifts(scan: Mended, waves: np.ndarray) -> np.ndarray:
         for frequency in in_use:
             for phase, frame in enumerate(frames[frequency]):
                 spectrum = registration.whitened_spectrum(frame, waves[wavelength, frequency])
-                shifts[wavelength, frequency, phase] = registration.shift_between(anchor, spectrum, shape)
+                shifts[wavelength, frequency, phase] = registration.measure_shift(anchor, spectrum, shape)
 
         # Those shifts are from this wavelength's anchor frame. Add that frame's own, from the first wavelength's.
         if first_anchor is None:
             first_anchor = anchor
-        shifts[wavelength] += np.nan_to_num(registration.shift_between(first_anchor, anchor, shape))
+        shifts[wavelength] += np.nan_to_num(registration.measure_shift(first_anchor, anchor, shape))
     return shifts
 
 

@@ -27,6 +27,12 @@ class Step:
     phase: int  # the position of the frame that differed most
     share: float  # of the mean level
 
+    @classmethod
+    def largest_of(cls, shares: np.ndarray) -> "Step":
+        """From the light that was taken out of each frame (phase,), as signed shares of the mean level."""
+        phase = int(np.abs(shares).argmax())
+        return cls(phase, abs(float(shares[phase])))
+
 
 def even_out_stripes(scan: Mended, fringes: Fringes, *, moved: bool = False) -> dict[Channel, Step]:
     """Take stray light out of the channels above fx = 0, wherever there is any. See `without_stray_light`."""
@@ -41,8 +47,7 @@ def even_out_stripes(scan: Mended, fringes: Fringes, *, moved: bool = False) -> 
         evened, shares = without_stray_light(frames, carrier, moved=moved)
         if _relative_change(frames, evened, carrier.axis) > _SMALLEST_RIPPLE:
             scan.replace(channel, evened)
-            phase = int(np.abs(shares).argmax())
-            steps[channel] = Step(phase, abs(float(shares[phase])))
+            steps[channel] = Step.largest_of(shares)
 
     disturbed = {wavelength for wavelength, _ in steps}
     unverified = [channel for channel in too_coarse if channel[0] in disturbed]
@@ -100,8 +105,7 @@ def even_out_zero_frequency(
             continue
         evened, shares = result
         scan.replace(channel, evened)
-        phase = int(np.abs(shares).argmax())
-        found[channel] = Step(phase, abs(float(shares[phase])))
+        found[channel] = Step.largest_of(shares)
     scan.leave_out(ambiguous, f"{_CAUSE}, and it is not plain in which")
     return found
 
