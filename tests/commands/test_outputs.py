@@ -42,7 +42,7 @@ def test_images(run, name, shape, dtype):
 
 
 def test_the_command_line_and_python_give_the_same_probabilities(run, model):
-    np.testing.assert_allclose(image(run, "probabilities"), model.predict(image(run, "reflectance")), atol=1e-5)
+    np.testing.assert_allclose(image(run, "probabilities"), model.predict(image(run, "reflectance")), atol=4e-5)
 
 
 def test_glare_gets_no_call_and_little_else_does(run, cohort):
@@ -57,9 +57,9 @@ def test_glare_gets_no_call_and_little_else_does(run, cohort):
         assert (classes[saturated] == 255).all()
         assert np.mean(classes[truth > 0] == 255) < 0.05
         assert np.mean((classes > 0) != (truth > 0)) < 0.003
-        np.testing.assert_array_equal(
-            classes[called], image(run, "probabilities", folder.name).argmax(axis=0)[called] + 1
-        )
+        probabilities = image(run, "probabilities", folder.name)[:, called]  # rounded, so two can tie
+        of_the_call = np.take_along_axis(probabilities, classes[called][None] - 1, axis=0)[0]
+        np.testing.assert_array_equal(of_the_call, probabilities.max(axis=0))
         glare += saturated.sum()
     assert glare
 

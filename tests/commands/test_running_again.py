@@ -340,7 +340,7 @@ def test_synthetic_patches_outlast_a_failure_to_draw_new_ones(tmp_path, monkeypa
     def draw(card, model_folder, shard, out):
         if state.fails:
             raise SfdiError("no memory")
-        for path in (shard.path, shard.sheet_path):
+        for path in (shard.path, f"{shard.summary_stem}.jpg", f"{shard.summary_stem}.csv"):
             files.write_bytes(f"{out}/{path}", str(shard.count).encode())
 
     def drawn():
