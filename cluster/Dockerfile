@@ -21,5 +21,5 @@ WORKDIR /home/ray
 ENV HOME=/home/ray
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 
-# Compile the kernels now, so that a new node does not.
+# Compile the kernels now, so that a new node with the same kind of processor does not.
 RUN sfdi simulate --out warm --patients 1 --size 64 && sfdi properties warm/study.yaml --out warm/out && rm -r warm

@@ -1,6 +1,6 @@
 """A sample's result is a list of named maps, and `QUANTITIES` says what each name means.
 
-To add a map, compute it in `Mapper.__call__` and describe it in `QUANTITIES`. Its file, its layer in the viewer and
+To add a map, compute it in `Mapper` and describe it in `QUANTITIES`. Its file, its layer in the viewer and
 its rows in the region table follow from that.
 """
 
