@@ -108,11 +108,6 @@ def _windows(image: np.ndarray) -> np.ndarray:
     return sliding_window_view(padded, (PATCH, PATCH))
 
 
-def classical_features(patches: np.ndarray, frequencies: int) -> np.ndarray:
-    """`Patches.spectrum_and_texture` of reflectance (n, 31, 31, channel), in which frequency runs fastest."""
-    return Patches.stacked(patches, frequencies).spectrum_and_texture()
-
-
 def classical_classifiers(seed: int) -> dict[str, Any]:
     """The baseline's untrained scikit-learn classifiers, by name. Both weigh the classes equally."""
     return {

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import fft
 
 _LEAST_POWER = 1e-8  # keeps the log of a flat patch's power finite
-_LEAST_OWN_MEAN_ERROR = 1e-12
+_FLAT_BELOW = 1e-12  # the variance of log reflectance within patches; a single pixel has none
 
 
 def radial_power(images: np.ndarray) -> np.ndarray:
@@ -52,10 +52,12 @@ def patch_errors(real: np.ndarray, redrawn: np.ndarray, is_tissue: np.ndarray) -
     redrawn_level = tissue_mean(redrawn)
     real_power = radial_power((real - real_level) * mask) + _LEAST_POWER
     redrawn_power = radial_power((redrawn - redrawn_level) * mask) + _LEAST_POWER
-    rings = max(real_power.shape[1], 1)
+    rings = max(real_power.shape[1], 1)  # a single pixel has none
     of_texture = np.sum(np.log10(redrawn_power / real_power) ** 2, axis=1) / rings
     of_levels = np.mean((redrawn_level - real_level) ** 2, axis=(1, 2, 3))
-    return np.stack([mean_square(redrawn - real), mean_square(real - real_level), of_levels, of_texture], axis=1)
+    of_pixels = mean_square(redrawn - real)
+    of_own_mean = mean_square(real - real_level)
+    return np.stack([of_pixels, of_own_mean, of_levels, of_texture], axis=1)
 
 
 def reconstruction_scores(errors: np.ndarray) -> dict[str, float | None]:
@@ -72,10 +74,10 @@ def reconstruction_scores(errors: np.ndarray) -> dict[str, float | None]:
     texture_error
         The same of the log10 of its radial power spectrum, so 1 is a factor of ten.
 
-    The second and the last are None for a decoder of single pixels.
+    `relative_to_own_mean` and `texture_error` are None for a decoder of single pixels.
     """
     of_pixels, of_own_mean, of_levels, of_texture = errors.mean(axis=0).tolist()
-    has_texture = of_own_mean > _LEAST_OWN_MEAN_ERROR
+    has_texture = of_own_mean > _FLAT_BELOW
     return {
         "squared_error": of_pixels,
         "relative_to_own_mean": of_pixels / of_own_mean if has_texture else None,

@@ -1,6 +1,5 @@
 """One map on Matplotlib axes, with a colour bar and a scale bar."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,10 @@ from sfdi_dist.mapping.verdict import NO_CALL
 from sfdi_dist.notebook.datasets import NO_UNIT
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.report import colour
+from sfdi_dist.report.pictures import scale_bar_length
 
 _UNKNOWN_GREY = "0.5"
 _PERCENTILES = (2, 98)  # the ends of the colour bar, so that a few wild pixels do not flatten the rest
-_SCALE_BAR_SHARE = 0.25  # of the map's width, at most
 _SCALE_BAR_THICKNESS = 0.012  # of the map's height
 _COLOUR_BAR_PLACE = (1.03, 0.0, 0.04, 1.0)  # left, bottom, width and height, as shares of the map's
 _BLACK = (0, 0, 0)
@@ -154,10 +153,8 @@ def _draw_categories(
 
 
 def _draw_scale_bar(ax: Axes, width: float, height: float, unit: str) -> None:
-    """A bar whose length is 1, 2 or 5 times a power of ten."""
-    longest = _SCALE_BAR_SHARE * width
-    power = 10 ** math.floor(math.log10(longest))
-    length = max(digit * power for digit in (1, 2, 5) if digit * power <= longest)
+    """Draw a bar on a map of this width and height, which are both in `unit`."""
+    length = scale_bar_length(width)
     label = f"{length:g} pixels" if unit == "pixel" else f"{length:g} {unit}"
     thickness = _SCALE_BAR_THICKNESS * height
     bar = AnchoredSizeBar(ax.transData, length, label, "lower left", pad=0.3, borderpad=0.4, size_vertical=thickness)

@@ -19,7 +19,7 @@ from sfdi_dist.storage.record import Provenance
 _MOST_FREQUENCIES = 7
 _LINE_STYLES = ("-", "--", "-.", ":")
 _MARKERS = "osv^DPX"
-_LATENT_RANGE = (-4, 4)  # of each axis of the 2-D picture of the latent space
+LATENT_RANGE = (-4, 4)  # of each axis of the plane of codes, in standard deviations of the prior
 _SHEET_SIDE = 8  # patches
 
 
@@ -104,7 +104,7 @@ def contact_sheet(patches: np.ndarray, name: str, instrument: Instrument) -> byt
 def atlas(patches: np.ndarray, instrument: Instrument) -> bytes:
     """Patches (n, y, x, channel) decoded on a square grid over the latent space, given row by row from the top."""
     side = math.isqrt(len(patches))
-    figure, _ = _mosaic_panels(patches, instrument, columns=side, gap=0, extent=(*_LATENT_RANGE, *_LATENT_RANGE))
+    figure, _ = _mosaic_panels(patches, instrument, columns=side, gap=0, extent=(*LATENT_RANGE, *LATENT_RANGE))
     return jpeg(figure)
 
 
@@ -142,7 +142,7 @@ def latent(points: np.ndarray, labels: np.ndarray, provenance: Provenance) -> by
         x, y = points[labels == label].T
         marker = _MARKERS[label % len(_MARKERS)]
         panel.scatter(x, y, s=10, color=colours[label], marker=marker, label=plain_text(provenance.classes[label]))
-    panel.set(xlim=_LATENT_RANGE, ylim=_LATENT_RANGE, aspect=1)
+    panel.set(xlim=LATENT_RANGE, ylim=LATENT_RANGE, aspect=1)
     figure.legend(loc="outside right center", markerscale=2)
     return jpeg(figure)
 

@@ -15,9 +15,8 @@ from sfdi_dist.training.pool import Pool
 
 _PLOTTED_PATCHES = 1536  # in the plane of codes
 _RECONSTRUCTED_PATCHES = 8
-_UNIT_COUNTS = 6  # reconstructions of each, from ever more latent units
+_RECONSTRUCTIONS_OF_EACH = 6  # at most, from ever more latent units
 _ATLAS_SIDE = 40  # patches
-_ATLAS_REACH = 4  # standard deviations of the prior
 _PATCHES_PER_CLASS = 192  # whose optical properties are compared
 _PATCHES_FOR_QUARTILES = 1024  # of each class
 
@@ -43,7 +42,7 @@ def _curves_figure(model: Model) -> bytes:
 def _reconstructions_figure(model: Model, patches: np.ndarray) -> bytes:
     """Reflectance (n, 31, 31, channel), and what the decoder makes of ever more of the first units of its codes."""
     sizes = model.card.settings.autoencoder
-    spaced = np.geomspace(1, sizes.latent, _UNIT_COUNTS)
+    spaced = np.geomspace(1, sizes.latent, _RECONSTRUCTIONS_OF_EACH)
     counts = np.unique(spaced.round().astype(int)).tolist()
     by_count = {count: centre(model.reconstruct(patches, units=count), sizes.crop) for count in counts}
     return figures.reconstructions(centre(patches, sizes.crop), by_count, model.instrument)
@@ -53,7 +52,7 @@ def _plane_figures(
     model: Model, codes: np.ndarray, labels: np.ndarray, rng: np.random.Generator
 ) -> Iterator[tuple[str, bytes]]:
     """Where real patches lie in the plane of codes, and what the model draws across that plane."""
-    line = np.linspace(-_ATLAS_REACH, _ATLAS_REACH, _ATLAS_SIDE, dtype=np.float32)
+    line = np.linspace(*figures.LATENT_RANGE, _ATLAS_SIDE, dtype=np.float32)
     grid = np.meshgrid(line, line[::-1])  # x and y, with the top row first
     atlas_points = np.stack(grid, axis=-1).reshape(-1, EMBEDDING_DIMENSIONS)
     yield "latent", figures.latent(model.networks.embed(codes), labels, model.card.provenance)

@@ -51,6 +51,11 @@ def _judged(summary: Mapping[str, Any], key: str, term: terms.Term) -> str:
     return figure_among(summary[key], *(summary.get(limit) for limit in term.limits))
 
 
+def _variants_with(key: str, evaluation: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """(name, variant) of those of evaluation.json's variants that have scores under this key."""
+    return [(name, variant) for name, variant in evaluation["variants"].items() if variant.get(key)]
+
+
 def _path_segment(name: str) -> str:
     return quote(name, safe="")
 
@@ -78,6 +83,7 @@ def _templates() -> jinja2.Environment:
     templates.globals["version"] = __version__
     templates.globals["asset"] = _asset
     templates.globals["judged"] = _judged
+    templates.globals["variants_with"] = _variants_with
     templates.globals["terms"] = terms
     templates.globals["run_index"] = RUN_INDEX
     return templates

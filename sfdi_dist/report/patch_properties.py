@@ -12,8 +12,12 @@ _COLUMNS = (
     "class",
     "quantity",
     "wavelength_nm",
-    *("synthetic_q1", "synthetic_median", "synthetic_q3"),
-    *("real_q1", "real_median", "real_q3"),
+    "synthetic_q1",
+    "synthetic_median",
+    "synthetic_q3",
+    "real_q1",
+    "real_median",
+    "real_q3",
     "difference_percent",
 )
 
@@ -39,7 +43,7 @@ def patch_medians(patches: np.ndarray, provenance: Provenance) -> dict[str, np.n
 
 
 def property_quartiles(patches: np.ndarray, provenance: Provenance) -> dict[str, list[Quartiles | None]]:
-    """The quartiles of `patch_medians`, by quantity and then for each wavelength. None is where no patch has any."""
+    """The quartiles of `patch_medians`, by quantity and then for each wavelength. None stands for no estimate."""
     by_quantity = {}
     for name, medians in patch_medians(patches, provenance).items():
         by_wavelength: list[Quartiles | None] = []
@@ -57,9 +61,16 @@ def synthetic_table(patches: np.ndarray, class_name: str, card: ModelCard) -> by
     rows = []
     for quantity, synthetic in property_quartiles(patches, card.provenance).items():
         real = card.class_properties.get(class_name, {}).get(quantity, [None] * len(wavelengths))
-        for wavelength, ours, theirs in zip(wavelengths, synthetic, real, strict=True):
-            difference = None
-            if ours and theirs:
-                difference = round(100 * (ours[1] / theirs[1] - 1), 2)
-            rows.append([class_name, quantity, wavelength, *(ours or unknown), *(theirs or unknown), difference])
+        for wavelength, of_synthetic, of_real in zip(wavelengths, synthetic, real, strict=True):
+            quartiles = [*(of_synthetic or unknown), *(of_real or unknown)]
+            rows.append([class_name, quantity, wavelength, *quartiles, _difference_percent(of_synthetic, of_real)])
     return csv_table(_COLUMNS, rows)
+
+
+def _difference_percent(synthetic: Quartiles | None, real: Quartiles | None) -> float | None:
+    """How far the synthetic median lies above the real one."""
+    if synthetic is None or real is None:
+        return None
+    _, synthetic_median, _ = synthetic
+    _, real_median, _ = real
+    return round(100 * (synthetic_median / real_median - 1), 2)

@@ -21,6 +21,7 @@ THUMBNAIL_CAPTION = "Thumbnail. Draw labels on photo.ome.tif."
 _THUMBNAIL_SIDE = 640  # pixels, like the lengths below
 _INSET = 14
 _LINE_HEIGHT = 24
+_SCALE_BAR_HEIGHT = 6
 _HATCH_PERIOD = 6
 _OVERLAY_OPACITY = 215  # of 255
 
@@ -198,14 +199,17 @@ def _write(picture: Image.Image, top: int, text: str) -> None:
     ImageDraw.Draw(picture).text((_INSET, top), text, fill="white", font=font, stroke_width=2, stroke_fill="black")
 
 
-def _draw_scale_bar(picture: Image.Image, width_mm: float) -> None:
-    """The bar is 1, 2 or 5 times a power of ten long, and spans at most a quarter of the picture."""
-    longest_mm = width_mm / 4
-    decade = 10 ** math.floor(math.log10(longest_mm))
-    bar_mm = max(factor * decade for factor in (1, 2, 5) if factor * decade <= longest_mm)
+def scale_bar_length(width: float) -> float:
+    """1, 2 or 5 times a power of ten, and at most a quarter of a picture's width. It has the width's unit."""
+    longest = width / 4
+    decade = 10 ** math.floor(math.log10(longest))
+    return max(factor * decade for factor in (1, 2, 5) if factor * decade <= longest)
 
+
+def _draw_scale_bar(picture: Image.Image, width_mm: float) -> None:
+    bar_mm = scale_bar_length(width_mm)
     right = _INSET + bar_mm / width_mm * picture.width
     bottom = picture.height - _INSET
-    top = bottom - 6
+    top = bottom - _SCALE_BAR_HEIGHT
     ImageDraw.Draw(picture).rectangle((_INSET, top, right, bottom), fill="white", outline="black")
     _write(picture, top - _LINE_HEIGHT, f"{bar_mm:g} mm")

@@ -78,6 +78,7 @@ def margin_summary(calls: Calls, card: ModelCard, scan: Scan, setup: Setup, samp
         "smallest_region_mm2": calls.rule.smallest_region_mm2,
         "margin_mm": calls.rule.margin_mm,
         "classes": list(card.provenance.classes),
+        "malignant_classes": list(card.provenance.malignant),
         "untrained_classes": list(card.untrained_classes),
         "untrained_malignant_classes": list(calls.rule.untrained_malignant),
         "trained_on_patient": trained_on_patient,

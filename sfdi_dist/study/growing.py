@@ -8,20 +8,18 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import cast
 
-from pydantic import ValidationError
-
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.storage import files
 from sfdi_dist.storage.changes import Changes, folders_above
 from sfdi_dist.storage.polling import PolledChanges
 from sfdi_dist.study.channels import as_stored, with_kept_exposures
 from sfdi_dist.study.contradictions import contradictions, miscounted_values
-from sfdi_dist.study.documents import explained, read_yaml
+from sfdi_dist.study.documents import read_yaml
 from sfdi_dist.study.inputs import input_fingerprint
 from sfdi_dist.study.loading import load_study, paths_taken_by, with_declared_spellings
 from sfdi_dist.study.names import name_key
 from sfdi_dist.study.paths import is_glob, resolved, split_name
-from sfdi_dist.study.sample_glob import matching_samples
+from sfdi_dist.study.sample_glob import as_samples, matching_samples
 from sfdi_dist.study.sample_table import read_sample_table
 from sfdi_dist.study.schema import Sample, Study
 
@@ -263,16 +261,7 @@ class GrowingStudy:
         """The glob's matches as samples, and a sentence for each that cannot be one."""
         leave_out = leave_out | paths_taken_by([self.path, *self._study.sources()])
         matches = matching_samples(str(self._glob), folders=self._matches_folders, leave_out=leave_out, guard=_any_path)
-        samples = []
-        problems = []
-        for match in matches:
-            if self._is_result(match["images"]):
-                continue
-            try:
-                samples.append(Sample.model_validate(match))
-            except ValidationError as error:
-                problems += [f"{match['images']}: {text}" for text in explained(error, Sample)]
-        return samples, problems
+        return as_samples(match for match in matches if not self._is_result(match["images"]))
 
     def _add(self, sample: Sample) -> list[str]:
         """Take a sample in and watch its files, or else return what is wrong with it."""

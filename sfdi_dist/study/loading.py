@@ -15,9 +15,9 @@ from sfdi_dist.study.documents import explained, read_yaml, refuse
 from sfdi_dist.study.extinction import fit_of_absorbers
 from sfdi_dist.study.names import matching_names
 from sfdi_dist.study.paths import Guard, is_glob, resolved, split_name, with_resolved_paths
-from sfdi_dist.study.sample_glob import matching_samples
+from sfdi_dist.study.sample_glob import as_samples, matching_samples
 from sfdi_dist.study.sample_table import read_sample_table
-from sfdi_dist.study.schema import RAISED_PATHS, REFERENCE_PATHS, SAMPLE_PATHS, SETUP_PATHS, Sample, Study
+from sfdi_dist.study.schema import RAISED_PATHS, REFERENCE_PATHS, SAMPLE_PATHS, SETUP_PATHS, Study
 from sfdi_dist.study.spectral_tables import reference_reflectance
 
 
@@ -127,14 +127,7 @@ def _samples_at(written: str, fields: dict[str, Any], path: str, guard: Guard) -
         raise  # the guard's refusal
     except SfdiError as error:
         return [], [str(error)]
-    samples = []
-    problems = []
-    for match in matches:
-        try:
-            samples.append(Sample.model_validate(match))
-        except ValidationError as error:
-            problems += [f"{match['images']}: {text}" for text in explained(error, Sample)]
-    return samples, problems
+    return as_samples(matches)
 
 
 def _setup_files(fields: dict[str, Any], path: str) -> set[str]:

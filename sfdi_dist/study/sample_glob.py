@@ -1,10 +1,14 @@
 """Samples from a glob, such as `inbox/*.tif` or `inbox/*/`."""
 
 import posixpath
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+
+from pydantic import ValidationError
 
 from sfdi_dist.storage import files
+from sfdi_dist.study.documents import explained
 from sfdi_dist.study.paths import Guard, in_natural_order, split_name, stem, with_name
+from sfdi_dist.study.schema import Sample
 
 
 def matching_samples(glob: str, *, folders: bool, leave_out: Collection[str], guard: Guard) -> list[dict[str, str]]:
@@ -28,6 +32,18 @@ def matching_samples(glob: str, *, folders: bool, leave_out: Collection[str], gu
         guard(path)
         samples.append({"sample": _sample_name(path, pattern, folders), "images": with_name(path, array_name)})
     return samples
+
+
+def as_samples(matches: Iterable[dict[str, str]]) -> tuple[list[Sample], list[str]]:
+    """Those of `matching_samples` that can be samples, and a sentence for each fault of the others."""
+    samples = []
+    problems = []
+    for match in matches:
+        try:
+            samples.append(Sample.model_validate(match))
+        except ValidationError as error:
+            problems += [f"{match['images']}: {text}" for text in explained(error, Sample)]
+    return samples, problems
 
 
 def _sample_name(path: str, pattern: str, is_folder: bool) -> str:

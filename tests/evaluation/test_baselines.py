@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from skimage.feature import graycomatrix, graycoprops
 
-from sfdi_dist.evaluation.baseline import Patches, classical_features
+from sfdi_dist.evaluation.baseline import Patches
 from sfdi_dist.evaluation.texture import ANGLES, DISTANCES, GREY_LEVELS, cooccurrence_properties
 from sfdi_dist.settings import resolve_settings
 from sfdi_dist.storage.record import RunRecord
@@ -31,7 +31,8 @@ def test_a_patch_reads_alike_in_a_scan_and_alone_and_the_backdrop_is_not_read():
     cube[..., ~is_tissue] = np.nan
     centres = np.array([[15, 15], [30, 40]])
     in_scan = Patches(cube, is_tissue, centres).spectrum_and_texture()
-    np.testing.assert_allclose(in_scan, classical_features(cut_patches(cube, centres), 3), atol=1e-4)
+    alone = Patches.stacked(cut_patches(cube, centres), 3).spectrum_and_texture()
+    np.testing.assert_allclose(in_scan, alone, atol=1e-4)
     np.testing.assert_allclose(in_scan[1, :6], np.log(cube[..., 15:46, 25:45]).mean(axis=(2, 3)).ravel(), rtol=1e-4)
 
 

@@ -1,6 +1,7 @@
 """Runs whose maps are known. The probabilities are drawn, and all that follows from them is the product's own work."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import tifffile
@@ -36,6 +37,8 @@ FAINT = disc(45, 70, 9)
 
 class DrawnMapper(Mapper):
     """Takes the probability of malignancy from `risk`, where the product asks a network."""
+
+    model = SimpleNamespace(classifier=None)
 
     def __init__(self, risk, warnings=(), **options):
         super().__init__(

@@ -14,8 +14,9 @@ from sfdi_dist.evaluation.metrics import balanced_weights, patch_scores
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.mapping.verdict import NO_CALL
 from sfdi_dist.models.limits import FocusTrials, VerdictLimits
+from sfdi_dist.notebook.stored_maps import open_maps
 from sfdi_dist.report.map_scores import scores_by_role
-from sfdi_dist.report.pages import figure_among
+from sfdi_dist.report.pages import figure_among, render
 from sfdi_dist.report.run import write_run_report
 from sfdi_dist.report.tallies import class_tally
 from sfdi_dist.settings import resolve_settings
@@ -71,6 +72,18 @@ def test_shares_of_flagged_pixels_are_of_the_samples_own_mask(tmp_path):
     add_sample(RunRecord(), tmp_path / "out", "a", Mapper(resolve_settings()), tissue=str(tmp_path / "mask.tif"))
     share = re.search(r"low signal ([\d.]+)%", text_of(tmp_path / "out/samples/a/report.html"))[1]
     assert float(share) == pytest.approx(100 * (~TISSUE[mask]).mean(), abs=1.5)
+
+
+def test_maps_that_are_read_back_know_their_malignant_classes(scenes):
+    assert open_maps(scenes / "samples/close")["classes"].attrs["malignant"] == ["carcinoma"]
+
+
+def test_only_the_variants_that_redraw_patches_get_a_row_for_it(tmp_path):
+    scored = {"patches": {"count": 1}, "regions": {"count": 1}}
+    errors = {"level_error": 0.02, "texture_error": 0.5, "relative_to_own_mean": None}
+    variants = {"old": scored, "fast": scored | {"reconstruction": errors}, "trees": scored | {"reconstruction": None}}
+    (tmp_path / "part.html").write_bytes(render("evaluation.html", evaluation={"folds": [], "variants": variants}))
+    assert "Pixel error fast 0.02 0.5 – Level error" in text_of(tmp_path / "part.html")
 
 
 def labelled_row(patient, labels, probabilities, malignant, uncalled=False):
@@ -136,10 +149,14 @@ def test_the_runs_page_scores_unseen_patients_and_states_the_models_limits(tmp_p
         foci=[FocusTrials(diameter_mm=3, tried=12, found=9)],
         smallest_focus_mm=None,
     )
-    mapper.card.model_copy(update={"verdict": limits}).write(str(out / "model"))
+    errors = {"level_error": 0.02, "texture_error": 0.5, "relative_to_own_mean": 0.9}
+    mapper.card.model_copy(update={"verdict": limits, "reconstruction": errors}).write(str(out / "model"))
     write_run_report(str(out), record)
 
     text = text_of(out / "report.html")
     assert "Labelled pixels in 2 maps of 2 unseen patients 0 1 1 1 0 " in text
     assert "Patches of 3 training patients" in text and "Patches of 1 validation patient " in text
     assert "0.13% to 25% of tumours" in text and "9 of 12" in text
+    assert "20 patients with a tumour and 7 scans without" in text
+    assert "20 patients with tumour and 7 scans without" in text
+    assert "The model 0.02 0.5 0.9" in text
