@@ -13,13 +13,15 @@ from sfdi_dist.errors import UsageError
 from tests.cluster.hosts import network
 
 PORT = 7001
-# Starts TensorFlow's own server, as a training worker does, and holds it until its input closes.
+# Starts a training worker that a stand-in for Ray Train calls one of two, and holds it until its input closes.
 WORKER = """
 import sys
-import tensorflow as tf
-from sfdi_dist.cluster.loopback import port_confined
-with port_confined():
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+from unittest.mock import Mock
+from sfdi_dist.cluster import train_worker
+train_worker.train = Mock()
+train_worker.train.get_context().get_world_size.return_value = 2
+train_worker.use_reserved_gpus = Mock()
+workers = train_worker.RayWorkerGroup("progress.json")
 print(flush=True)
 sys.stdin.read()
 """

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 
 import keras
 import numpy as np
@@ -122,6 +123,16 @@ def test_a_failed_read_is_a_clear_error_and_spoils_no_later_call(stored, folder)
             model.synthesize("carcinoma", 1)
     shutil.copy(STORED / names["texture"], folder)
     np.testing.assert_array_equal(model.synthesize("carcinoma", 1), stored.synthesize("carcinoma", 1))
+
+
+def test_weights_that_are_absent_during_the_first_call_spoil_no_later_one(stored, folder, tmp_path):
+    model = sfdi.load_model(folder)
+    weights = folder / model.card.weights["familiarity"]
+    away = weights.rename(tmp_path / "away")
+    with suppress(sfdi.SfdiError):  # a model that reads its weights only now may refuse this call
+        model.assess(CUBE)
+    away.rename(weights)
+    np.testing.assert_equal(model.assess(CUBE), stored.assess(CUBE))
 
 
 def test_masked_values_count_as_unknown(stored):

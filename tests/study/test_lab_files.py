@@ -129,6 +129,20 @@ def test_matlab_doubles_that_are_stored_as_integers(tmp_path, content):
     np.testing.assert_array_equal(read_array(f"{tmp_path}/a.mat"), FRAMES.astype(float), strict=True)
 
 
+def test_matlab_frames_that_are_stored_as_integers_of_two_widths_make_one_stack(lab):
+    frames = lab.frames.reshape(-1, *lab.frames.shape[-2:]).copy()
+    frames[-1] >>= 8  # so dim that MATLAB stores it in bytes
+    flags_tag = struct.pack("<II", 6, 8)
+    (lab.folder / "frames").mkdir()
+    for number, frame in enumerate(frames):
+        path = lab.folder / f"frames/{number}.mat"
+        dtype, own_class = ("u1", b"\x09") if frame.max() < 256 else ("u2", b"\x0b")
+        savemat(path, {"frame": frame.astype(dtype)})
+        path.write_bytes(path.read_bytes().replace(flags_tag + own_class, flags_tag + b"\x06"))  # the class of doubles
+    stack = read_stack(f"{lab.folder}/frames/*.mat", load_study(lab.study()), raw=True)
+    np.testing.assert_array_equal(stack, frames.reshape(lab.frames.shape))
+
+
 def test_a_stack_in_another_order_gets_the_line_that_reads_it(lab):
     np.save(lab.folder / "s.npy", lab.frames.swapaxes(1, 2))
     study = load_study(lab.study())
