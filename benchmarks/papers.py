@@ -29,7 +29,7 @@ from sfdi_dist.settings import resolve_settings
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.storage import files
 from sfdi_dist.storage.shards import read_row_group
-from sfdi_dist.training.groups import Group, patch_labels
+from sfdi_dist.training.groups import NO_LABEL, Group, patch_labels
 from sfdi_dist.training.redrawing import reconstruction_errors
 
 BOTH = replace(TRAINING, seed=41, contrast="both")
@@ -237,11 +237,12 @@ def few_patients() -> None:
     provenance, groups, _ = data_of(BOTH)
     few = sorted({group.patient for group in groups})[:FEW_PATIENTS]
     labelled = [group for group in groups if group.patient in few]
-    others = [group._replace(label=-1) for group in groups if group.patient not in few]
+    others = [group._replace(label=NO_LABEL) for group in groups if group.patient not in few]
+    shorter = SMALL | {"autoencoder": {"steps": 2000}, "gan": {"steps": 3000}}
     models = {
-        "labelled patches alone": trained(provenance, labelled, (), SMALL),
-        "and 30% synthetic": trained(provenance, labelled, (), SMALL, {"training": {"synthetic_share": 0.3}}),
-        "and 24 patients without labels": trained(provenance, labelled, (), SMALL, unlabelled=others),
+        "labelled patches alone": trained(provenance, labelled, (), shorter),
+        "and 30% synthetic": trained(provenance, labelled, (), shorter, {"training": {"synthetic_share": 0.3}}),
+        "and 24 patients without labels": trained(provenance, labelled, (), shorter, unlabelled=others),
     }
     row = table(f"{FEW_PATIENTS} labelled patients", *SCORE_TITLES)
     for name, model in models.items():
@@ -250,7 +251,7 @@ def few_patients() -> None:
 
 def seeds() -> None:
     row = table("One worker", *SCORE_TITLES)
-    for seed in (0, 1, 2):
+    for seed in (0, 1):
         row(f"seed {seed}", *scores_of(model_of(BOTH, SMALL, {"seed": seed}), BOTH))
 
 

@@ -93,6 +93,8 @@ class Autoencoder(Perceptron):
     """Weight of the prior's loss."""
     feature_matching: NonNegativeFloat = 0
     """α of Eq. 7; at 0 there is no auxiliary discriminator."""
+    level_weight: NonNegativeFloat = 0
+    """Weight, in the papers' autoencoders, of the squared error of each patch's median spectrum."""
 
     @model_validator(mode="after")
     def _parts_fit_the_kind(self) -> Self:
@@ -248,6 +250,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "latent": 48,
             "maps": 4,
             "projection": 32,
+            "level_weight": 2,
             "clamping": True,
             "feature_matching": 0.05,
         },

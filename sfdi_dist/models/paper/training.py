@@ -7,6 +7,7 @@ from sfdi_dist.models import losses
 from sfdi_dist.models.inputs import centre
 from sfdi_dist.models.networks import Networks
 from sfdi_dist.models.paper.networks import DenseConvolutionalNetworks
+from sfdi_dist.models.patch_statistics import typical_spectrum
 from sfdi_dist.models.runtime import Tensor
 from sfdi_dist.models.session import LossTerms, OptimizerStep, Session
 
@@ -47,7 +48,9 @@ def _reconstruct(networks: Networks, seed: Tensor, patches: Tensor) -> tuple[Ten
         prior_loss = losses.mmd(codes, losses.normal_like(codes, seed))
     if sizes.clamping:
         codes = clamped(codes, seed + 1)
-    return networks.decoder(codes, training=True), prior_loss
+    # Backdrop and glare are not the decoder's to draw. Their value, 0, would tint its tissue towards the average one.
+    is_tissue = ops.any(centre(patches, sizes.crop) != 0, axis=-1, keepdims=True)
+    return networks.decoder(codes, training=True) * ops.cast(is_tissue, "float32"), prior_loss
 
 
 def autoencoder_objective(networks: Networks) -> list[OptimizerStep]:
@@ -62,10 +65,11 @@ def autoencoder_objective(networks: Networks) -> list[OptimizerStep]:
 
     def autoencoder_loss(seed: Tensor, patches: Tensor, labels: Tensor) -> LossTerms:
         drawn, prior_loss = _reconstruct(networks, seed, patches)
-        terms = {
-            "reconstruction": losses.squared_error(centre(patches, sizes.crop), drawn),
-            "prior": sizes.beta * prior_loss,
-        }
+        real = centre(patches, sizes.crop)
+        terms = {"reconstruction": losses.squared_error(real, drawn), "prior": sizes.beta * prior_loss}
+        if sizes.level_weight > 0:
+            level_error = losses.squared_error(typical_spectrum(real), typical_spectrum(drawn))
+            terms["levels"] = sizes.level_weight * level_error
         if discriminator is not None:
             _, *real_maps = discriminator(patches)
             _, *drawn_maps = discriminator(drawn)

@@ -1,4 +1,4 @@
-"""The statistics by which the `fast` preset compares patches (n, y, x, channel), wherever each speck lies."""
+"""The statistics by which training compares patches (n, y, x, channel), wherever each speck lies."""
 
 from keras import ops
 
