@@ -1,7 +1,7 @@
 """How long users wait, beside version 0.1.0 and beside a lab's own pipeline.
 
 `python -m benchmarks.waits [SECTION ...]` runs some alone. It needs this repository's history, and for `s3`
-SeaweedFS's `weed`. Each version maps with a default model that it trained itself, and its kernels are compiled first.
+SeaweedFS's `weed`. Each version maps with a default model that it trained itself, in `training`.
 """
 
 import os
@@ -69,6 +69,17 @@ def check_out_release() -> None:
         archive = subprocess.check_output(["git", "archive", RELEASE_COMMIT, "sfdi_dist", "jobs"], cwd=ROOT)
         RELEASE.source.mkdir(parents=True)
         subprocess.run(["tar", "-x"], input=archive, cwd=RELEASE.source, check=True)
+
+
+def compile_kernels() -> None:
+    """A short run of each version, so that no time below includes compiling."""
+    small = replace(TRAINING, patients=6, shape=(128, 128))
+    study_of(small)
+    brief = {"autoencoder": {"steps": 5}, "familiarity": {"steps": 5}, "training": {"stages": []}}
+    for version, settings in ((RELEASE, brief), (OURS, brief | {"segmenter": {"steps": 5}})):
+        clear_output()
+        (FOLDER / "brief.yaml").write_text(yaml.safe_dump(settings))
+        version.sfdi("run", folder_of(small) / "study.yaml", "--out", OUT, "--config", FOLDER / "brief.yaml")
 
 
 def clear_output() -> None:
@@ -200,7 +211,7 @@ def s3() -> None:
         link.shutdown()
 
 
-SECTIONS = {section.__name__: section for section in (training, cold, warm, job, s3)}
+SECTIONS = {section.__name__: section for section in (compile_kernels, training, cold, warm, job, s3)}
 
 if __name__ == "__main__":
     check_out_release()

@@ -17,6 +17,8 @@ from pydantic import (
 from sfdi_dist.errors import UsageError
 
 PATCH = 31  # pixels along a patch's side
+EMBEDDING_DIMENSIONS = 2  # of the plane on which codes are laid out
+TILE = 520  # pixels along the side of what a network maps at once, which bounds its memory whatever the image's size
 SHARED_STRIDE = 4  # pixels between the windows that the shared encoder describes
 SUBDIFFUSE_FROM = 0.5  # mm⁻¹; from here R depends on the phase function
 CONVENTIONAL_GAMMA = 1.9  # assumed where the frequencies are too low to tell

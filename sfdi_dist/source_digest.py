@@ -50,6 +50,11 @@ def _digest_by_parsing(modules: tuple[str, ...]) -> str:
     return digest.hexdigest()
 
 
+def module_of(name: str) -> str:
+    """The first part of `module:function`."""
+    return name.partition(":")[0]
+
+
 def modules_reached(*modules: str) -> set[str]:
     """The names of `modules`, and of all our modules that they import, directly or not."""
     reached: set[str] = set()

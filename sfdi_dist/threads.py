@@ -18,7 +18,8 @@ def thread_count() -> int:
     allowed = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         allowed = len(os.sched_getaffinity(0))
-    reserved = int(os.environ.get("OMP_NUM_THREADS") or allowed)
+    outermost, _, _ = os.environ.get("OMP_NUM_THREADS", "").partition(",")  # it may list nested levels, as "4,2"
+    reserved = int(outermost or allowed)
     return max(1, min(allowed, reserved))
 
 

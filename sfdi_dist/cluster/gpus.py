@@ -20,7 +20,7 @@ def has_cuda_libraries() -> bool:
 
 def has_usable_gpu() -> bool:
     """Whether this machine has NVIDIA's driver and TensorFlow's libraries for it. TensorFlow is not loaded to ask."""
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not is_hidden and shutil.which("nvidia-smi") is not None and has_cuda_libraries()
 
 
@@ -43,6 +43,14 @@ def require_gpu() -> None:
         )
 
 
+def honour(wanted: bool | None) -> None:
+    """In this process, demand a GPU if one was asked for, and hide all if they were declined."""
+    if wanted is False:
+        hide_gpus()
+    elif wanted:
+        require_gpu()
+
+
 def use_reserved_gpus() -> None:
     """In a Ray worker, demand the GPU that it reserved, or hide all GPUs if it reserved none.
 
@@ -50,7 +58,4 @@ def use_reserved_gpus() -> None:
     """
     import ray
 
-    if ray.get_gpu_ids():
-        require_gpu()
-    else:
-        hide_gpus()
+    honour(bool(ray.get_gpu_ids()))

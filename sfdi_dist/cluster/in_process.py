@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
@@ -23,29 +22,44 @@ _AT_ONCE_ON_S3 = 3
 _LARGEST_TO_OVERLAP = 256 * 2**20  # bytes of a scan's files. A larger one has the memory to itself
 
 
-class Pace(NamedTuple):
-    """The seconds that this process takes for each sample."""
+class SecondsPerSample(NamedTuple):
+    """How long a sample takes."""
 
-    on_the_clock: float
-    of_one_worker: float  # that a worker with one core would need
+    here: float  # on the clock, in this process
+    on_one_worker: float  # that has one core, and one sample in hand
 
 
-def is_ray_quicker(pace: Pace, samples_left: int, cores: int) -> bool:
+def is_ray_quicker(seconds: SecondsPerSample, samples_left: int, cores: int) -> bool:
     """Whether a private Ray, with a worker on each core, would finish these samples sooner."""
-    workers = min(cores, samples_left)
-    on_ray = _RAY_STARTS_IN_S + samples_left * pace.of_one_worker / (_SHARE_OF_IDEAL_ON_RAY * max(workers, 1))
-    return on_ray < samples_left * pace.on_the_clock
+    workers = max(1, min(cores, samples_left))
+    on_ray = _RAY_STARTS_IN_S + samples_left * seconds.on_one_worker / (_SHARE_OF_IDEAL_ON_RAY * workers)
+    return on_ray < samples_left * seconds.here
+
+
+class _Stopwatch:
+    """Times the samples of this process, which has `at_once` of them in hand."""
+
+    def __init__(self, at_once: int, uses_s3: bool) -> None:
+        self._at_once = at_once
+        self._uses_s3 = uses_s3
+        self._clock_at_start = time.perf_counter()
+        self._processor_at_start = time.process_time()
+
+    def per_sample(self, done: int) -> SecondsPerSample:
+        here = (time.perf_counter() - self._clock_at_start) / done
+        on_one_worker = (time.process_time() - self._processor_at_start) / done
+        if self._uses_s3:  # a worker would wait for the network as long as each sample here does
+            on_one_worker = max(on_one_worker, self._at_once * here)
+        return SecondsPerSample(here, on_one_worker)
 
 
 def choose_device(mapper: Mapper) -> None:
     """Have the mapper classify on this machine's GPU if the settings want one, or allow one that is there."""
-    if mapper.settings.gpus is False:
-        gpus.hide_gpus()
-    elif mapper.card and mapper.settings.gpus:
-        gpus.require_gpu()
-        mapper.on_gpu = True
-    elif mapper.card:
-        mapper.on_gpu = gpus.has_usable_gpu()
+    wanted = mapper.settings.gpus
+    if mapper.card or not wanted:  # properties alone need none
+        gpus.honour(wanted)
+    if mapper.card:
+        mapper.on_gpu = bool(wanted) or gpus.has_usable_gpu()
 
 
 def map_while_quickest(study: Study, mapper: Mapper, out: str, waiting: deque[Sample]) -> Results:
@@ -55,7 +69,12 @@ def map_while_quickest(study: Study, mapper: Mapper, out: str, waiting: deque[Sa
     def map_one(sample: Sample) -> tuple[str, Outcome]:
         return sample.sample, try_sample(mapper, study.for_sample(sample), sample, out)
 
-    yield map_one(waiting.popleft())  # alone, as it also loads the libraries, the reference and the model
+    # One at a time, until one has loaded the libraries, the reference and the model.
+    while waiting:
+        name, outcome = map_one(waiting.popleft())
+        yield name, outcome
+        if outcome.status == "done":
+            break
     if not waiting:
         return
 
@@ -63,7 +82,7 @@ def map_while_quickest(study: Study, mapper: Mapper, out: str, waiting: deque[Sa
     at_once = _AT_ONCE_ON_S3 if uses_s3 else _AT_ONCE
     if typical_bytes(list(waiting)) > _LARGEST_TO_OVERLAP:
         at_once = 1
-    pace_after = _stopwatch(at_once if uses_s3 else 0)
+    stopwatch = _Stopwatch(at_once, uses_s3)
 
     done = 0
     leaves_the_rest = False
@@ -77,20 +96,4 @@ def map_while_quickest(study: Study, mapper: Mapper, out: str, waiting: deque[Sa
                 yield future.result()
             done += len(finished)
             if done >= _TIMED_BEFORE_DECIDING and not mapper.on_gpu and not leaves_the_rest:
-                leaves_the_rest = is_ray_quicker(pace_after(done), len(waiting), thread_count())
-
-
-def _stopwatch(waiting_at_once: int) -> Callable[[int], Pace]:
-    """Start timing, and return a function from the number of samples done to their pace.
-
-    A worker needs a sample's processor time or, where so many samples wait for the network at once, that wait.
-    """
-    started = time.perf_counter()
-    processor_at_start = time.process_time()
-
-    def pace_after(done: int) -> Pace:
-        on_the_clock = (time.perf_counter() - started) / done
-        on_the_processor = (time.process_time() - processor_at_start) / done
-        return Pace(on_the_clock, max(on_the_processor, waiting_at_once * on_the_clock))
-
-    return pace_after
+                leaves_the_rest = is_ray_quicker(stopwatch.per_sample(done), len(waiting), thread_count())

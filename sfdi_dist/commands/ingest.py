@@ -50,7 +50,7 @@ def ingest(output: Output, cluster: Cluster, study: Study, settings: Settings) -
     record = output.record
     shard_settings = ShardSettings.of(settings)
     work = SampleWork(
-        "ingest", ingest_sample.__module__, files.fingerprint(shard_settings), files_in_place, shard_settings.skips
+        "ingest", ingest_sample.__module__, files.fingerprint(shard_settings), files_in_place, shard_settings.use_of
     )
     with output.stage("ingest", settings) as stage:
         data_before = _training_data_digest(record)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sfdi_dist.cluster import gpus
 from sfdi_dist.cluster.capacity import Needs, memory_for
 from sfdi_dist.cluster.connection import Cluster, fan_out
 from sfdi_dist.commands.options import Options
 from sfdi_dist.errors import SfdiError
 from sfdi_dist.models.card import ModelCard
+from sfdi_dist.models.model import Model
 from sfdi_dist.runs import console
 from sfdi_dist.runs.output import Output, opened
 from sfdi_dist.settings import PATCH, Settings
@@ -96,26 +98,32 @@ def _draw_on(
 ) -> Iterator[_Shard]:
     """Draw the shards on the cluster if one was given, and otherwise in this process. Yields each when it is done."""
     if not cluster.is_given:
+        gpus.honour(settings.gpus)
+        model = Model(card, model_folder)
         for shard in shards:
-            _draw_shard(card, model_folder, shard, out)
+            _draw_shard(model, shard, out)
             yield shard
         return
     capacity = cluster.connect([out, model_folder])
     shard_bytes = _PATCHES_PER_SHARD * _BYTES_PER_CHANNEL * card.provenance.instrument.channels
     needs = Needs(gpus=capacity.gpus_for(settings.gpus), memory=memory_for(shard_bytes, tensorflow=True))
     calls = [(shard, (card, model_folder, shard, out)) for shard in shards]
-    for shard, result in fan_out(_draw_shard, calls, needs, "Synthesis"):
+    for shard, result in fan_out(_load_and_draw, calls, needs, "Synthesis"):
         if isinstance(result, SfdiError):
             raise result
         yield shard
 
 
-def _draw_shard(card: ModelCard, model_folder: str, shard: _Shard, out: str) -> None:
-    from sfdi_dist.models.model import Model
+def _load_and_draw(card: ModelCard, model_folder: str, shard: _Shard, out: str) -> None:
+    _draw_shard(Model(card, model_folder), shard, out)
+
+
+def _draw_shard(model: Model, shard: _Shard, out: str) -> None:
     from sfdi_dist.report.figures import contact_sheet
     from sfdi_dist.report.patch_properties import synthetic_table
 
-    patches = Model(card, model_folder).synthesize(shard.class_name, shard.count, shard.seed)
+    card = model.card
+    patches = model.synthesize(shard.class_name, shard.count, shard.seed)
     centres = np.full((shard.count, 2), _NO_POSITION)
     write_shard(
         f"{out}/{shard.path}",

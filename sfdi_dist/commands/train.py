@@ -20,7 +20,7 @@ from sfdi_dist.training.plan import Plan
 from sfdi_dist.training.whole_scans import whole_scans
 
 WRITES = "model", "figures", "checkpoints", CODES_FILE
-_WEIGHTS_FILE = re.compile(r"(?!export)[a-z_]+(-\d+)?-[0-9a-f]{16}\.npz")  # a step, perhaps a class, and a fingerprint
+_WEIGHTS_FILE = re.compile(r"[a-z_]+(-\d+)?-[0-9a-f]{16}\.npz")  # a step, perhaps a class, and a fingerprint
 
 
 def main(out: str, options: Options) -> int:
@@ -93,7 +93,8 @@ def _remove_superseded(out: str, card: ModelCard) -> None:
     """Delete the checkpoints, and the weights that the new card no longer names."""
 
     def is_superseded(name: str) -> bool:
-        return bool(_WEIGHTS_FILE.fullmatch(name)) and name not in card.weights.values()
+        is_weights = _WEIGHTS_FILE.fullmatch(name) and not EXPORT_FILE.fullmatch(name)
+        return bool(is_weights) and name not in card.weights.values()
 
     files.sweep(f"{out}/model", is_superseded)
     files.remove_tree(f"{out}/checkpoints")

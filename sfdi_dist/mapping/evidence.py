@@ -70,7 +70,7 @@ def evidence_of(
     return Evidence(
         probabilities=probabilities,
         tissue=specimen_of(scan, instrument),
-        unmeasured=_unmeasured(scan, model.card.normalisation.darkest),
+        unmeasured=_unmeasured(scan, model.card.normalisation.darkest) | np.isnan(probabilities[0]),
         unfamiliar=unfamiliar,
         pixel_size_mm=instrument.pixel_size_mm,
         view=view,
@@ -140,7 +140,7 @@ def _foci_found(limits: VerdictLimits) -> str:
 
 def _untrained_malignant(card: ModelCard, setup: Setup) -> tuple[str, ...]:
     """The classes that the model or the study calls malignant, and that the model has not learnt as malignant."""
-    untrained = [name for name in card.provenance.malignant if name in card.untrained_classes]
+    untrained = card.untrained_malignant_classes
     for name in setup.malignant:
         as_in_model = _spelling_in(card.provenance.classes, name) or _spelling_in(
             card.provenance.classes, setup.group_of(name)

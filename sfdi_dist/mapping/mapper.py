@@ -127,7 +127,7 @@ class Mapper:
 
         calls = None
         if self.card:
-            _ = self.model.classifier  # its libraries are imported here, as two threads that import can deadlock
+            self._import_all(setup)
             calls, spectra = together(partial(self.calls, scan, setup), partial(self._spectra, scan, setup))
             arrays |= spectra.arrays | {"probabilities": calls.probabilities, "classes": calls.classes}
         else:
@@ -136,6 +136,11 @@ class Mapper:
         known = quantities(spectra.absorbers)
         named_maps = [self._named(known[name], values, setup) for name, values in arrays.items()]
         return SampleMaps(named_maps, calls, spectra.warnings)
+
+    def _import_all(self, setup: Setup) -> None:
+        """Load what the calls and the properties need, since two threads that import at once can deadlock."""
+        _ = self.model.classifier
+        self._estimator_for(setup)
 
     def _spectra(self, scan: Scan, setup: Setup) -> _Spectra:
         """The optical properties, and all that is fitted to them across the wavelengths."""
@@ -149,9 +154,7 @@ class Mapper:
 
     def properties(self, scan: Scan, setup: Setup) -> PropertyMaps:
         """μa, μs′, γ, their flags and, if asked for, their deviations, as (wavelength, y, x), after any binning."""
-        used, assumed_gamma = setup.inversion()
-        frequencies = tuple(setup.frequencies_per_mm[index] for index in used)
-        estimator = self._estimator(frequencies, setup.refractive_index, assumed_gamma)
+        estimator = self._estimator_for(setup)
         return ScanInversion(scan, setup.frequencies_per_mm, self.settings.maps).solve(estimator)
 
     def calls(self, scan: Scan, setup: Setup) -> Calls:
@@ -161,7 +164,10 @@ class Mapper:
         rule = rule_for(self.model.card, setup, options)
         return judge(evidence, rule)
 
-    def _estimator(self, frequencies: tuple[float, ...], n: float, gamma: float | None) -> PropertyEstimator:
+    def _estimator_for(self, setup: Setup) -> PropertyEstimator:
+        used, gamma = setup.inversion()
+        frequencies = tuple(setup.frequencies_per_mm[index] for index in used)
+        n = setup.refractive_index
         key = (frequencies, n, gamma)
         estimator = self._estimators.get(key)
         if estimator is None:

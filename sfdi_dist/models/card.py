@@ -63,6 +63,7 @@ def _from_format_1(content: Document) -> Document:
         "split": split,
         "mapping_keys": mapping_keys,
         "settings": settings,
+        "training_patients": len(split.training),
         "validation_patients": len(split.validation),
     }
 
@@ -87,6 +88,8 @@ class ModelCard(Stored):
     """Gives 95% sensitivity on single patches of the validation patients."""
     unfamiliar_from: tuple[float, float] = 0, 0
     """The limit of each of the two novelty scores."""
+    training_patients: int = 0
+    """The patients whose labelled patches the classifier of patches learnt from."""
     validation_patients: int = 0
     """The patients whom the classifier of patches held apart. A segmenter learns from them too."""
     verdict: VerdictLimits | None = None
@@ -134,6 +137,11 @@ class ModelCard(Stored):
     def untrained_classes(self) -> list[str]:
         """The names of the classes that had no patches, and that the model therefore never calls."""
         return [name for label, name in enumerate(self.provenance.classes) if label not in self.trained_classes]
+
+    @property
+    def untrained_malignant_classes(self) -> list[str]:
+        """The names of the malignant classes that had no patches, and that the model therefore cannot rule out."""
+        return [name for name in self.provenance.malignant if name in self.untrained_classes]
 
     def label_of(self, name: str) -> int:
         """The position of a class that the model was trained on."""

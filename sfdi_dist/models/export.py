@@ -15,7 +15,7 @@ from sfdi_dist.errors import SfdiError
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.models.classifier import WeightsByKey
 from sfdi_dist.models.kinds import kind_of
-from sfdi_dist.source_digest import source_digest
+from sfdi_dist.source_digest import module_of, source_digest
 from sfdi_dist.storage import files
 from sfdi_dist.storage.cache import cached_arrays
 
@@ -32,7 +32,7 @@ class Export:
         self._kind = kind_of(card.settings)
         settings = card.settings
         sizes = settings.autoencoder, settings.classifier, settings.familiarity, settings.segmenter
-        modules = [name.partition(":")[0] for name in (self._kind.networks, self._kind.graphs)]
+        modules = module_of(self._kind.networks), module_of(self._kind.graphs)
         self.name = f"export-{files.fingerprint(weights, sizes, card.trained_classes, source_digest(*modules))}.npz"
 
     @classmethod

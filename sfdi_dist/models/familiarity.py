@@ -11,11 +11,11 @@ import numpy as np
 from keras import ops
 
 from sfdi_dist.models.blocks import join
-from sfdi_dist.models.gaussians import fit_gaussian
+from sfdi_dist.models.gaussians import fit_class_gaussians
 from sfdi_dist.models.networks import Networks
 from sfdi_dist.models.retexturing import retextured
 from sfdi_dist.models.runtime import Tensor
-from sfdi_dist.models.session import Arrays, LossTerms, OptimizerStep, Session, resampled
+from sfdi_dist.models.session import LossTerms, OptimizerStep, Session, resampled
 
 _EXAMPLES_PER_PATCH = 20  # that the detector is shown, for each real patch that is encoded
 
@@ -36,17 +36,6 @@ def novelty_scores(descriptors: Tensor, gaussians: Mapping[str, np.ndarray], det
     distances = ops.mean(squares, axis=-1)
     nearest = ops.min(distances, axis=-1, keepdims=True)
     return join([ops.log(nearest), detector(descriptors)])
-
-
-def _class_gaussians(descriptors: np.ndarray, labels: np.ndarray) -> Arrays:
-    """Each class's `mean`, and its `whitening`: the matrix that gives its descriptors unit covariance."""
-    means = []
-    roots = []
-    for label in np.unique(labels):
-        mean, root = fit_gaussian(descriptors[labels == label])
-        means.append(mean)
-        roots.append(root)
-    return {"mean": np.stack(means), "whitening": np.linalg.inv(np.stack(roots))}
 
 
 def _objective(networks: Networks) -> list[OptimizerStep]:
@@ -78,4 +67,5 @@ def train_familiarity(session: Session) -> None:
 
     batches = resampled((descriptors, is_foreign), np.ones(len(descriptors)))
     curves = session.fit(lambda: _objective(networks), batches, sizes)
-    session.store(curves | session.trained_weights() | _class_gaussians(real, labels))
+    means, whitenings = fit_class_gaussians(real, labels)
+    session.store(curves | session.trained_weights() | {"mean": means, "whitening": whitenings})

@@ -12,7 +12,7 @@ from sfdi_dist.settings import Gan
 
 _MIXTURE_DRAWS_PER_CODE = 4
 _MOST_MIXTURE_DRAWS = 10_000
-_SPREAD_WEIGHT = 4
+_SPREAD_WEIGHT = 1 / 12  # for each latent unit
 _GENERATOR_RATE = 0.5  # of the discriminators'
 
 
@@ -30,7 +30,8 @@ def gan_objective(generators: keras.Model, discriminators: keras.Model) -> list[
     def generator_loss(seed: Tensor, codes: Tensor, noise: Tensor) -> LossTerms:
         drawn = generators(noise)
         # Whitened codes have a variance of 1. Left to itself, a generator shrinks towards the densest of them.
-        spread_error = ops.mean(ops.square(ops.mean(ops.square(drawn), axis=1) - 1))
+        variances = ops.mean(ops.square(drawn), axis=1)  # (class, latent)
+        spread_error = ops.sum(ops.square(variances - 1)) / classes
         return {
             "generator": losses.generator_loss(discriminators(drawn)) / pairs,
             "spread": _SPREAD_WEIGHT * spread_error,

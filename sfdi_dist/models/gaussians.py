@@ -21,6 +21,13 @@ def fit_gaussian(codes: np.ndarray, weights: np.ndarray | None = None) -> tuple[
     return mean.astype(np.float32), root.astype(np.float32)
 
 
+def fit_class_gaussians(descriptors: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's mean (class, feature), and the matrix (class, feature, feature) that gives it unit covariance."""
+    fits = [fit_gaussian(descriptors[labels == label]) for label in np.unique(labels)]
+    means, roots = zip(*fits, strict=True)
+    return np.stack(means), np.linalg.inv(np.stack(roots))
+
+
 def fit_mixture(whitened: np.ndarray, distinct: int, seed: int) -> dict[str, np.ndarray]:
     """A mixture of Gaussians, for codes in which patients and directions of texture form clusters.
 

@@ -39,7 +39,7 @@ def _run(interpreter: Interpreter, arrays: tuple[np.ndarray, ...]) -> np.ndarray
     inputs = [details["index"] for details in interpreter.get_input_details()]
     for index, array in zip(inputs, arrays, strict=True):
         interpreter.resize_tensor_input(index, array.shape)
-    with _without_greeting():
+    with _first_message_silenced():
         interpreter.allocate_tensors()
     for index, array in zip(inputs, arrays, strict=True):
         interpreter.set_tensor(index, array)
@@ -48,14 +48,14 @@ def _run(interpreter: Interpreter, arrays: tuple[np.ndarray, ...]) -> np.ndarray
     return interpreter.get_tensor(output["index"])
 
 
-_greeting_is_over = threading.Event()
+_first_message_is_past = threading.Event()
 _muting = threading.Lock()
 
 
 @contextmanager
-def _without_greeting() -> Iterator[None]:
-    """Close standard error around a process's first allocation, which prints a line that no setting turns off."""
-    if _greeting_is_over.is_set():
+def _first_message_silenced() -> Iterator[None]:
+    """Silence standard error around a process's first allocation, which prints a line that no setting turns off."""
+    if _first_message_is_past.is_set():
         yield
         return
     with _muting, open(os.devnull, "wb") as nowhere:
@@ -66,4 +66,4 @@ def _without_greeting() -> Iterator[None]:
         finally:
             os.dup2(original, _STANDARD_ERROR)
             os.close(original)
-            _greeting_is_over.set()
+            _first_message_is_past.set()

@@ -21,13 +21,12 @@ from sfdi_dist.models.inputs import padded_to_patches
 from sfdi_dist.models.kinds import kind_of
 from sfdi_dist.models.labelled_cube import in_order_of
 from sfdi_dist.models.litert import ExportedGraph
-from sfdi_dist.settings import PATCH
+from sfdi_dist.settings import EMBEDDING_DIMENSIONS, PATCH, TILE
 from sfdi_dist.storage import files
 
 if TYPE_CHECKING:
     from sfdi_dist.models.networks import Networks
 
-TILE = 520  # pixels on a side. It bounds the network's working memory, whatever the image's size
 _PATCHES_AT_ONCE = 512
 
 
@@ -124,7 +123,11 @@ class Model:
 
     def embed(self, patches: ArrayLike) -> np.ndarray:
         """Reflectance (n, 31, 31, channel) -> each patch's point in the plane of codes, float32 (n, 2)."""
-        return self._of_patches(lambda inputs: self.networks.embed(self.networks.encode(inputs)), patches, (2,))
+
+        def points_of(inputs: np.ndarray) -> np.ndarray:
+            return self.networks.embed(self.networks.encode(inputs))
+
+        return self._of_patches(points_of, patches, (EMBEDDING_DIMENSIONS,))
 
     def reconstruct(self, patches: ArrayLike, *, units: int | None = None) -> np.ndarray:
         """Encode patches, and decode them again.
@@ -217,7 +220,7 @@ class Model:
     @property
     def can_embed(self) -> bool:
         """Whether codes can be laid out on a plane."""
-        return self.card.settings.autoencoder.latent == 2 or "embedding" in self.card.weights
+        return self.card.settings.autoencoder.latent == EMBEDDING_DIMENSIONS or "embedding" in self.card.weights
 
     def draw_codes(self, label: int, count: int, rng: np.random.Generator) -> np.ndarray:
         """Codes (count, latent) from the GAN of the class at this position."""

@@ -10,12 +10,11 @@ import numpy as np
 from sfdi_dist.arrays import in_batches
 from sfdi_dist.models.blocks import join, perceptron
 from sfdi_dist.models.runtime import Tensor, compiled, set_weights
-from sfdi_dist.settings import Settings
+from sfdi_dist.settings import EMBEDDING_DIMENSIONS, Settings
 
 # A network's name -> arrays that hold its weights, or None where it starts afresh.
 StoredWeights = Callable[[str], Mapping[str, np.ndarray] | None]
 
-EMBEDDING_DIMENSIONS = 2
 _CODES_AT_ONCE = 1 << 14
 
 

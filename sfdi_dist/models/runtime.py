@@ -1,6 +1,7 @@
 """Running TensorFlow on NumPy arrays, and moving weights between Keras and arrays."""
 
 import logging
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -39,13 +40,16 @@ def compiled(function: Callable[..., Any], *shapes: Sequence[int | None]) -> Cal
     shapes
         The shape of each argument, with None for a length that varies.
     """
+    tracing = threading.Lock()
 
     @cache
     def traced() -> Callable[..., Any]:
         return _traced(function, shapes)
 
     def on_arrays(*arrays: np.ndarray) -> Any:
-        results = traced()(*(as_tensor(array) for array in arrays))
+        with tracing:
+            concrete = traced()
+        results = concrete(*(as_tensor(array) for array in arrays))
         return keras.tree.map_structure(np.asarray, results)
 
     return on_arrays

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from sfdi_dist.settings import Settings
+from sfdi_dist.settings import EMBEDDING_DIMENSIONS, Settings
 
 
 @dataclass(frozen=True)
@@ -136,6 +136,6 @@ def steps_on_codes(settings: Settings, *, drawing: tuple[str, ...], has_classifi
     steps = [gan]
     if uses_synthetic or not has_classifier:
         steps.append(classifier)
-    if settings.autoencoder.latent != 2:  # a code of two units is its own embedding
+    if settings.autoencoder.latent != EMBEDDING_DIMENSIONS:  # a code of two units is its own embedding
         steps.append(embedding)
     return [*steps, familiarity]

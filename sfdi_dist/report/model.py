@@ -7,10 +7,10 @@ import numpy as np
 from sfdi_dist.models.card import Quartiles
 from sfdi_dist.models.inputs import centre
 from sfdi_dist.models.model import Model
-from sfdi_dist.models.networks import EMBEDDING_DIMENSIONS
 from sfdi_dist.models.steps import step_name_of
 from sfdi_dist.report import figures
 from sfdi_dist.report.patch_properties import patch_medians, property_quartiles
+from sfdi_dist.settings import EMBEDDING_DIMENSIONS
 from sfdi_dist.training.pool import Pool
 
 _PLOTTED_PATCHES = 1536  # in the plane of codes
@@ -28,8 +28,10 @@ def _drawn_from(pool: Pool, count: int, rng: np.random.Generator) -> tuple[np.nd
 
 
 def _as_measured(model: Model, inputs: np.ndarray) -> np.ndarray:
-    """Standardised patches (n, y, x, channel) as reflectance, cropped to the centre that the decoder draws."""
-    return model.standardiser.reflectance(centre(inputs, model.networks.sizes.crop))
+    """Standardised patches (n, y, x, channel) as reflectance, cropped as the decoder draws them. Backdrop is NaN."""
+    cropped = centre(inputs, model.networks.sizes.crop)
+    is_tissue = cropped[..., :1] != 0
+    return np.where(is_tissue, model.standardiser.reflectance(cropped), np.float32(np.nan))
 
 
 def _curves_figure(model: Model) -> bytes:

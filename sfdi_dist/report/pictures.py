@@ -7,11 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from sfdi_dist.report import colour
+
+if TYPE_CHECKING:
+    from sfdi_dist.margins.regions import Region
 
 _TOP_LEVEL = colour.RAMP_LEVELS - 1
 _UNKNOWN_LEVEL = colour.RAMP_LEVELS
@@ -137,6 +141,15 @@ def value_layer(
     palette = np.vstack([colour.ramp(ramp), np.array(_UNKNOWN_GREY, np.uint8)])
     uri = indexed(levels.astype(np.uint8), palette)
     return Layer(key, title, unit, uri, low, high, ramp, median, pixels_per_point=scale * step)
+
+
+def outlines_of(regions: Sequence["Region"], size: tuple[int, int]) -> list[np.ndarray]:
+    """The corners (corner, 2) around each of the regions' polygons, as shares of the field's (width, height)."""
+    outlines = []
+    for region in regions:
+        polygons = getattr(region.shape, "geoms", [region.shape])  # only a MultiPolygon has `geoms`
+        outlines += [np.asarray(polygon.exterior.coords) / size for polygon in polygons]
+    return outlines
 
 
 def thumbnail(

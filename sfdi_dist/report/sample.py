@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -19,9 +19,6 @@ from sfdi_dist.report.pages import figure_among, render
 from sfdi_dist.report.pictures import Layer
 from sfdi_dist.report.summary import caveats, class_labels, simulation_note
 from sfdi_dist.study.schema import Setup
-
-if TYPE_CHECKING:
-    from sfdi_dist.margins.regions import Region
 
 # These keep a page to a few megabytes.
 _SHARP_SIDE = 1024  # pixels, for the photo and the model's maps
@@ -47,19 +44,12 @@ def sample_thumbnail(maps: SampleMaps, setup: Setup, card: ModelCard | None) -> 
     if maps.calls:
         malignant = maps.calls.margins.malignant
         uncalled = maps.calls.classes == NO_CALL
-        for region in maps.calls.margins.doubtful:
-            doubtful += [corners / (width, height) for corners in _outer_rings(region)]
+        doubtful = pictures.outlines_of(maps.calls.margins.doubtful, (width, height))
     width_mm = None
     if setup.pixel_size_mm:
         width_mm = setup.pixel_size_mm * width
     phrases = caveats(setup, card, maps.calls)
     return pictures.thumbnail(_small_photo(maps), malignant, uncalled, width_mm, phrases, doubtful)
-
-
-def _outer_rings(region: "Region") -> list[np.ndarray]:
-    """The corners (corner, 2) around each of a region's polygons, as x and y in pixels."""
-    polygons = getattr(region.shape, "geoms", [region.shape])  # only a MultiPolygon has `geoms`
-    return [np.asarray(polygon.exterior.coords) for polygon in polygons]
 
 
 def _specimen(maps: SampleMaps, tissue: np.ndarray | None) -> tuple[np.ndarray, str]:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sfdi_dist.models.model import Model
+from sfdi_dist.settings import EMBEDDING_DIMENSIONS
 from sfdi_dist.storage import files
 from sfdi_dist.storage.shards import read_row_group
 from sfdi_dist.training.groups import Group
@@ -24,7 +25,7 @@ def _rows_of(group: Group, model: Model, is_held_apart: bool) -> pa.Table:
     patches, centres = read_row_group(group.path, group.position)
     codes = model.encode(patches)
     count, latent = codes.shape
-    points = np.full((count, 2), np.nan, np.float32)
+    points = np.full((count, EMBEDDING_DIMENSIONS), np.nan, np.float32)
     if model.can_embed:
         points = model.networks.embed(codes)
     columns = {

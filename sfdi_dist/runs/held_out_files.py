@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import shapely
 from PIL import Image
 
 from sfdi_dist.evaluation.metrics import Predictions
@@ -72,7 +71,11 @@ def write_map(maps_folder: str, mapped: HeldOutMap) -> None:
     write_image("classes", calls.classes, ["class"])
     files.write_bytes(f"{folder}/overview.jpg", _overview(mapped, caveats))
     files.write_json(f"{folder}/regions.geojson", summary.regions_geojson(calls, card), indent=None)
-    about = mapped.result.model_dump() | {"classes": card.provenance.classes, "simulated": card.provenance.simulated}
+    about = mapped.result.model_dump() | {
+        "classes": card.provenance.classes,
+        "malignant_classes": card.provenance.malignant,
+        "simulated": card.provenance.simulated,
+    }
     files.write_json(f"{folder}/{LAST_FILE_OF_MAP}", summary.margins_document(about, calls))
 
 
@@ -83,8 +86,7 @@ def _overview(mapped: HeldOutMap, caveats: Sequence[str]) -> bytes:
     lines = [*caveats, f"Called {result.status}; truth: {result.truth or 'unknown'}"]
     width_mm = photo.width * instrument.pixel_size_mm
     margins = mapped.calls.margins
-    polygons = shapely.get_parts([area.shape for area in margins.doubtful])
-    doubtful = [shapely.get_coordinates(polygon.exterior) / photo.size for polygon in polygons]
+    doubtful = pictures.outlines_of(margins.doubtful, photo.size)
     return pictures.thumbnail(photo, margins.malignant, mapped.calls.classes == NO_CALL, width_mm, lines, doubtful)
 
 

@@ -37,9 +37,11 @@ class ShardSettings:
         """Whether to cut patches without labels. A sample of no named patient might be a test patient's."""
         return self.unlabelled_patches > 0 and sample.patient is not None
 
-    def skips(self, sample: Sample) -> bool:
-        """Whether ingest has no use for a sample, and need not read it."""
-        return not (_has_truth(sample) or self.wants_unlabelled(sample))
+    def use_of(self, sample: Sample) -> str:
+        """What ingest keeps of a sample: `all`, only `unlabelled` patches, or "" if it need not be read."""
+        if _has_truth(sample):
+            return "all"
+        return "unlabelled" if self.wants_unlabelled(sample) else ""
 
 
 def provenance_of(setup: Setup, settings: ShardSettings) -> Provenance:
@@ -95,7 +97,7 @@ def ingest_sample(setup: Setup, sample: Sample, settings: Settings, out: str) ->
 
 def _ingest(setup: Setup, sample: Sample, settings: ShardSettings, out: str) -> Outcome:
     outcome = Outcome(status="done", summary=description_of(sample))
-    if settings.skips(sample):
+    if not settings.use_of(sample):
         return outcome
 
     scan = read_scan(setup, sample, settings.light_model)

@@ -35,15 +35,16 @@ class SampleWork:
         starts with this one, as that of margin maps starts with that of the property maps which they include.
     files_in_place
         Given the output folder and a sample's name, the paths under the folder of this stage's files that exist.
-    skips
-        Whether the stage has no use for a sample. This may depend on fields that the inputs' digest leaves out.
+    use_of
+        A word for what the stage makes of a sample, or "" if it has no use for it. This may depend on fields that the
+        inputs' digest leaves out.
     """
 
     stage: SampleStage
     module: str
     settings: str
     files_in_place: Callable[[str, str], list[str]]
-    skips: Callable[[Sample], bool] | None = None
+    use_of: Callable[[Sample], str] = lambda sample: "all"
 
 
 def plan_samples(output: Output, study: Study, work: SampleWork) -> list[Sample]:
@@ -109,12 +110,13 @@ def _wanted_outcomes(output: Output, study: Study, work: SampleWork) -> dict[str
     digest_inputs = partial(inputs_digest, study, {})
     wanted = {}
     for sample, inputs in zip(study.samples, output.for_each(digest_inputs, study.samples), strict=True):
+        use = work.use_of(sample)
         if not inputs:
             wanted[sample.sample] = Outcome()
-        elif work.skips and work.skips(sample):
+        elif not use:
             wanted[sample.sample] = Outcome(inputs=inputs, fingerprint=f"{inputs}{_SKIPPED}")
         else:
-            wanted[sample.sample] = Outcome(inputs=inputs, fingerprint=f"{inputs}/{code}/{work.settings}")
+            wanted[sample.sample] = Outcome(inputs=inputs, fingerprint=f"{inputs}/{use}/{code}/{work.settings}")
     return wanted
 
 

@@ -44,7 +44,7 @@ def shard_path(out: str, sample: str) -> str:
 
 def unlabelled_shard_path(out: str, sample: str) -> str:
     """Where its patches without a label lie. They are kept apart, so that patches/ reads as one labelled dataset."""
-    return f"{out}/{UNLABELLED_FOLDER}/sample-{sample}.parquet"
+    return f"{out}/{UNLABELLED_FOLDER}/unlabelled-{sample}.parquet"  # set-aside/ needs another name than its shard's
 
 
 def write_shard(

@@ -109,7 +109,7 @@ def read_dark(source: str, setup: Setup, size: tuple[int, ...]) -> np.ndarray:
     if dark.ndim == 4:  # colour pictures
         by_wavelength = np.moveaxis(dark, -1, 0)
     elif len(dark) in (wavelengths, wavelengths * frequencies, wavelengths * frequencies * phases):
-        by_wavelength = dark.reshape(wavelengths, -1, *size)
+        by_wavelength = _in_our_order(dark, stored, source).reshape(wavelengths, -1, *size)
     else:
         by_wavelength = dark[None]
     rows, frames_in_row = by_wavelength.shape[:2]
@@ -118,3 +118,13 @@ def read_dark(source: str, setup: Setup, size: tuple[int, ...]) -> np.ndarray:
     by_channel = by_wavelength.reshape(rows, columns, -1, *size)  # (wavelength, frequency, frame, y, x)
     means = by_channel.mean(axis=2, dtype=np.float32)
     return kept_channels(np.broadcast_to(means, (wavelengths, frequencies, *size)), stored, setup)
+
+
+def _in_our_order(dark: np.ndarray, stored: Setup, source: str) -> np.ndarray:
+    """Dark frames (frame, y, x) for each wavelength, channel or frame, which run as the study's `axes` say."""
+    counts: dict[str, int] = {}
+    for axis, count in stored.counts.items():
+        if math.prod(counts.values()) < len(dark):
+            counts[axis] = count
+    frame_axes = [axis for axis in stored.axes if axis in counts]
+    return arrange(np.squeeze(dark), [*frame_axes, *IMAGE_AXES], counts, source)

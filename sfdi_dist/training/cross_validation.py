@@ -31,7 +31,7 @@ class Dataset:
         scans = whole_scans(record, out)
         if not {group.sample for group in groups} <= {scan.sample for scan in scans}:
             scans = []
-        return cls(provenance, groups, _with_their_specimens_patients(scans, record), unlabelled_groups(record, out))
+        return cls(provenance, groups, scans, unlabelled_groups(record, out))
 
     def permuted(self, seed: int) -> Self:
         """A copy with the class names shuffled separately for each patient. Only a leak could score above chance.
@@ -76,18 +76,6 @@ class Dataset:
             test_scans=[scan for scan in self.scans if scan.patient in test_patients],
             baseline=baseline,
         )
-
-
-def _with_their_specimens_patients(scans: Sequence[WholeScan], record: RunRecord) -> list[WholeScan]:
-    """A face that names no patient takes that of its specimen's other faces, so that all fall in one fold."""
-    summaries = {name: outcome.summary for name, outcome in record.outcomes("ingest").items()}
-    patient_of_specimen = {own.get("specimen"): own["patient"] for own in summaries.values() if own.get("patient")}
-    completed = []
-    for scan in scans:
-        summary = summaries[scan.sample]
-        patient = summary["patient"] or patient_of_specimen.get(summary["specimen"], scan.patient)
-        completed.append(scan._replace(patient=patient))
-    return completed
 
 
 def _scored_steps_only(settings: Settings) -> Settings:

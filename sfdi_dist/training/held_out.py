@@ -61,7 +61,7 @@ def map_held_out(model: Assessor, stored: WholeScan, options: Maps) -> HeldOutMa
     scan = stored.read()
     assert scan.labels is not None
     evidence = evidence_of(model, scan, card.provenance.instrument, stored.view, options)
-    untrained = tuple(name for name in card.provenance.malignant if name in card.untrained_classes)
+    untrained = tuple(card.untrained_malignant_classes)
     calls = judge(evidence, replace(rule_of(card, options), untrained_malignant=untrained))
     margins = calls.margins
 

@@ -12,7 +12,7 @@ from sfdi_dist.models.labelled_scan import FOLDS
 from sfdi_dist.models.split import DigestedSplit, Split
 from sfdi_dist.models.steps import TrainingStep, steps_before
 from sfdi_dist.settings import PATCH, Settings
-from sfdi_dist.source_digest import source_digest
+from sfdi_dist.source_digest import module_of, source_digest
 from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Provenance
 from sfdi_dist.training.groups import Group, classes_by_patient
@@ -24,11 +24,6 @@ _BYTES_PER_VALUE = 4
 # The modules, with all that they import, that run a step and that calibrate a model.
 _STEP_RUNNER = "sfdi_dist.training.session"
 _CALIBRATOR = "sfdi_dist.training.trainer"
-
-
-def _module_of(name: str) -> str:
-    """The first part of `module:function`."""
-    return name.partition(":")[0]
 
 
 def _contents(groups: Iterable[Group]) -> list[Group]:
@@ -175,9 +170,9 @@ class Plan:
         return patches, scans, self.fold_of_patient  # the patches set the level of the backdrop
 
     def _code_of(self, step: TrainingStep) -> str:
-        modules = [_STEP_RUNNER, _module_of(step.function)]
+        modules = [_STEP_RUNNER, module_of(step.function)]
         if step.learns_from == "patches":
-            modules.append(_module_of(kind_of(self.settings).networks))
+            modules.append(module_of(kind_of(self.settings).networks))
         return source_digest(*modules)
 
     @cached_property
@@ -220,7 +215,7 @@ class Plan:
         """
         weights = [self.step_fingerprints[step.name] for step in self.steps if step.for_maps]
         kind = kind_of(self.settings)
-        code = source_digest(_CALIBRATOR, _module_of(kind.graphs), _module_of(kind.classifier))
+        code = source_digest(_CALIBRATOR, module_of(kind.graphs), module_of(kind.classifier))
         validation = _contents(self.validation_groups)
         scans = [scan._replace(path="") for scan in self.scans]
         return files.fingerprint(weights, validation, scans, self.digested_split(), self.provenance, code)

@@ -50,6 +50,7 @@ class Trainer:
             normalisation=self.patches.normalisation,
             split=self.plan.digested_split(),
             trained_classes=self.plan.trained_classes,
+            training_patients=len(self.plan.split.training),
             weights=weights,
             mapping_keys=[step.key() for step in self.plan.steps if step.for_maps],
         )

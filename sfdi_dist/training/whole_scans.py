@@ -49,7 +49,7 @@ class WholeScan(NamedTuple):
 
     path: str
     sample: str
-    patient: str  # the specimen's name, where the study gives no patient
+    patient: str  # the specimen's name, where none of its faces names a patient
     fingerprint: str  # of what is stored
     view: Literal["surface", "slice"]
     pathology: Literal["positive", "negative"] | None
@@ -85,7 +85,7 @@ def usable_labels(scan: Scan) -> np.ndarray:
 
 
 def has_broad_labels(scan: Scan) -> bool:
-    """Whether most of a scan's labels are areas, and not the points or thin lines that serve only to cut patches."""
+    """Whether a scan's labels are areas, and not just the points or thin lines that serve only to cut patches."""
     if scan.labels is None:
         return False
     is_labelled = usable_labels(scan) > 0
@@ -95,14 +95,16 @@ def has_broad_labels(scan: Scan) -> bool:
 
 def whole_scans(record: RunRecord, out: str) -> list[WholeScan]:
     """The whole scans in the output folder `out`. A run that format 1's release ingested has none."""
+    summaries = {name: outcome.summary for name, outcome in sorted(record.outcomes("ingest").items())}
+    # A face that names no patient takes that of its specimen's other faces, or it would pass for a new patient's.
+    patient_of_specimen = {own.get("specimen"): own["patient"] for own in summaries.values() if own.get("patient")}
     scans = []
-    for name, outcome in sorted(record.outcomes("ingest").items()):
-        summary = outcome.summary
+    for name, summary in summaries.items():
         if "whole_scan" in summary:
             scan = WholeScan(
                 path=whole_scan_path(out, name),
                 sample=name,
-                patient=summary["patient"] or summary["specimen"],
+                patient=summary["patient"] or patient_of_specimen.get(summary["specimen"], summary["specimen"]),
                 fingerprint=summary["whole_scan"],
                 view=summary["view"],
                 pathology=summary["pathology"],

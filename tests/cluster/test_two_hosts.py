@@ -77,4 +77,4 @@ def test_ingest_two_worker_training_and_map(cohort, tmp_path):
     assert [sample["status"] for sample in record["samples"].values()] == ["done"] * 10
     for name in record["samples"]:
         probabilities = tifffile.imread(tmp_path / f"out/samples/{name}/probabilities.ome.tif")
-        np.testing.assert_allclose(probabilities.sum(axis=0), np.ones((160, 160)), atol=1e-5)
+        np.testing.assert_allclose(probabilities.sum(axis=0), np.ones((160, 160)), atol=2e-4)

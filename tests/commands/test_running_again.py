@@ -337,7 +337,7 @@ def test_a_run_of_format_1_is_ingested_into_without_losing_its_shard(lab, worked
 def test_synthetic_patches_outlast_a_failure_to_draw_new_ones(tmp_path, monkeypatch):
     state = SimpleNamespace(fails=False)
 
-    def draw(card, model_folder, shard, out):
+    def draw(model, shard, out):
         if state.fails:
             raise SfdiError("no memory")
         for path in (shard.path, f"{shard.summary_stem}.jpg", f"{shard.summary_stem}.csv"):

@@ -99,7 +99,7 @@ def test_gamma_follows_the_frequencies():
 
 
 def test_the_prepared_solver_is_cached_on_disk_and_rebuilt_if_damaged(tmp_path, monkeypatch):
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("sfdi_dist.storage.cache.user_cache_path", lambda name: tmp_path)
     rd = sfdi.reflectance([0, 0.11], mua=0.02, musp=1.3)
 
     def fresh():
@@ -121,7 +121,7 @@ def test_the_prepared_solver_is_cached_on_disk_and_rebuilt_if_damaged(tmp_path, 
 @solvers
 @pytest.mark.parametrize(("count", "tolerance"), [(20, 0.02), pytest.param(64, 0.04, marks=pytest.mark.slow)])
 def test_many_frequencies_fit_in_the_memory_that_a_task_reserves(solver, count, tolerance, tmp_path, monkeypatch):
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("sfdi_dist.storage.cache.user_cache_path", lambda name: tmp_path)
     fx = np.linspace(0, 1.4, count)
     sfdi.PropertyEstimator([0, 0.13])  # so that Numba's compiler and SciPy's imports are not traced
     tracemalloc.start()

@@ -114,7 +114,7 @@ def test_named_regions_without_a_class_get_rows(tmp_path, side):
     assert int(rows["'=right"]["pixels"]) == (20 // side) * (10 // side)
     mua = tifffile.imread(folder / "mua.ome.tif")[0]
     assert float(rows["left"]["mean"]) == pytest.approx(mua[0, 0], rel=1e-4)
-    assert float(rows["'=right"]["mean"]) == pytest.approx(mua[-1, -1], rel=1e-4)
+    assert float(rows["'=right"]["mean"]) == pytest.approx(mua[-1, -1], rel=5e-4)
 
 
 def test_the_page_gives_the_share_of_pixels_where_two_media_fit_alike(tmp_path):

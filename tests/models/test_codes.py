@@ -5,6 +5,7 @@ import csv
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import tifffile
 
 import sfdi_dist
 from sfdi_dist.storage.shards import read_row_group
@@ -44,12 +45,17 @@ def test_no_patches_give_no_rows_and_a_wrong_shape_is_refused(model, method, row
         getattr(model, method)(np.ones((2, 30, 30, 16)))
 
 
-def test_synthesize_lists_its_properties_beside_the_real_classes(run, tmp_path):
+def test_synthesize_lists_its_properties_beside_the_real_classes(run, cohort, tmp_path):
     sfdi("synthesize", "--model", run / "model", "--class", "adipose", "--count", 40, "--out", tmp_path)
     (path,) = tmp_path.glob("figures/*.csv")
     rows = list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
     assert len(rows) == 3 * 4
     musp = next(row for row in rows if row["quantity"] == "musp")
-    assert float(musp["real_median"]) == pytest.approx(1.06, rel=0.25)  # the simulator's fat, near 500 nm
+    true_musp = []
+    for truth in (cohort.parent / "truth").iterdir():
+        is_fat = tifffile.imread(truth / "classes.tif") == 1
+        if is_fat.any():
+            true_musp.append(np.median(tifffile.imread(truth / "musp.tif")[0, is_fat]))
+    assert float(musp["real_median"]) == pytest.approx(np.median(true_musp), rel=0.25)
     ratio = float(musp["synthetic_median"]) / float(musp["real_median"])
     assert float(musp["difference_percent"]) == pytest.approx(100 * (ratio - 1), abs=0.01)

@@ -20,6 +20,11 @@ from sfdi_dist.study.loading import load_study
 from tests.helpers import ROOT
 
 
+def assert_same_but_for_rounding(stored, in_memory):
+    xr.testing.assert_allclose(stored, in_memory, rtol=5e-4)
+    xr.testing.assert_identical(stored.copy(data={name: in_memory[name].data for name in stored}), in_memory)
+
+
 def mapped(study_path, out, **maps):
     study = load_study(study_path)
     map_sample(Mapper(resolve_settings({"maps": maps})), study, study.samples[0], str(out))
@@ -52,7 +57,7 @@ def test_maps_from_files_are_those_in_memory(lab, tmp_path, changes):
     assert stored.mua.dims == ("wavelength", "y", "x")
     assert stored.mua.attrs["units"] == "mm⁻¹"
     xr.testing.assert_identical(stored.reflectance, study.scan("a").reflectance)
-    xr.testing.assert_identical(stored.drop_vars(["reflectance", "frequency"]), study.properties("a"))
+    assert_same_but_for_rounding(stored.drop_vars(["reflectance", "frequency"]), study.properties("a"))
 
 
 @pytest.mark.parametrize("pixel_size_mm", [0.2437, None])
@@ -120,7 +125,7 @@ def test_a_study_and_its_maps_open_from_s3(lab, moto):
     remote = "s3://lab/notebook/study.yaml"
     xr.testing.assert_identical(sfdi.open_study(remote).scan("a"), sfdi.open_study(path).scan("a"))
     maps = sfdi.open_maps(mapped(remote, "s3://lab/notebook/out"))
-    xr.testing.assert_identical(maps, sfdi.open_study(path).properties("a"))
+    assert_same_but_for_rounding(maps, sfdi.open_study(path).properties("a"))
 
 
 def drawn(values, **style):

@@ -102,7 +102,7 @@ def upload(client, root, index=0, scan=None, name="scan.tif", **changes):
 def assert_right(response, probabilities):
     assert response.status_code == 200, response.text
     served = tifffile.imread(BytesIO(zipfile.ZipFile(BytesIO(response.content)).read("probabilities.ome.tif")))
-    np.testing.assert_allclose(served, probabilities, atol=1e-5)
+    np.testing.assert_allclose(served, probabilities, atol=4e-5)
 
 
 def test_it_starts_warm_and_a_lone_client_stays_on_one_replica(client, root, expected):

@@ -134,6 +134,13 @@ def test_use_needs_no_gamma_for_fine_stripes_that_it_leaves_out(lab):
         load_study(lab.study(use={"wavelengths_nm": [600]}))
 
 
+def test_dark_frames_run_as_the_axes_say(lab):
+    lab.save("dark.tif", np.arange(8, dtype=np.uint16)[:, None, None] * np.ones((8, 9), np.uint16))
+    study = load_study(lab.study(axes=["frequency", "phase", "wavelength", "y", "x"]))
+    dark = read_dark(f"{lab.folder}/dark.tif", study, (8, 9))
+    np.testing.assert_array_equal(dark[..., 0, 0], [[0, 2, 4, 6], [1, 3, 5, 7]])
+
+
 def test_dark_frames_follow_use_and_colour(lab):
     lab.save("dark.tif", np.arange(8, dtype=np.uint16)[:, None, None] * np.ones((8, 9), np.uint16))
     dark = read_dark(f"{lab.folder}/dark.tif", load_study(lab.study(use=USE)), (8, 9))

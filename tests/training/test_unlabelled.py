@@ -8,12 +8,13 @@ import tifffile
 
 from sfdi_dist.runs.ingest import ShardSettings, ingest_sample, provenance_of
 from sfdi_dist.settings import resolve_settings
-from sfdi_dist.storage.record import RunRecord
+from sfdi_dist.storage.record import Outcome, RunRecord
 from sfdi_dist.storage.shards import read_row_group
 from sfdi_dist.study.loading import load_study
 from sfdi_dist.training.cross_validation import Dataset
 from sfdi_dist.training.groups import NO_LABEL, Group
 from sfdi_dist.training.session import StepSession, TrainingPatches
+from sfdi_dist.training.whole_scans import whole_scans
 from sfdi_dist.training.workers import WorkerGroup
 from tests.training.listed import listed_plan
 
@@ -60,6 +61,22 @@ def test_the_autoencoder_draws_them_and_the_classifier_does_not(dataset):
         labels[step.name] = set(batches(np.random.default_rng(0), 64)[1].tolist())
     assert labels["autoencoder"] == {NO_LABEL} and labels["classifier"] == set(plan.trained_classes)
     assert "sim0-009" in {group.sample for group in patches.pool_with_unlabelled().slots}
+
+
+def test_a_pathology_that_is_typed_in_later_changes_what_ingest_keeps(cohort):
+    use_of = ShardSettings.of(SETTINGS).use_of
+    bare = load_study(str(cohort)).samples[0].model_copy(update={"labels": None, "pathology": None})
+    others = bare.model_copy(update={"pathology": "negative"}), bare.model_copy(update={"patient": None})
+    assert [use_of(sample) for sample in (bare, *others)] == ["unlabelled", "all", ""]
+
+
+def test_a_face_without_a_patient_is_its_specimens_patients():
+    record = RunRecord()
+    stored = {"whole_scan": "x", "view": "surface", "pathology": "negative", "digests": [], "broad_labels": True}
+    for name, patient in (("top", "Ann"), ("deep", None)):
+        summary = stored | {"patient": patient, "specimen": "lump"}
+        record.set_outcome("ingest", name, Outcome(status="done", summary=summary))
+    assert {scan.patient for scan in whole_scans(record, "")} == {"Ann"}
 
 
 @pytest.mark.parametrize(("preset", "trains_again"), [("paper-small", True), ("fast", False)])

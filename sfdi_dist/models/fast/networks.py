@@ -9,9 +9,9 @@ import numpy as np
 from sfdi_dist.arrays import in_batches
 from sfdi_dist.models.blocks import perceptron
 from sfdi_dist.models.fast.encoder import shared_encoder
-from sfdi_dist.models.patch_statistics import TEXTURE_STATISTICS
 from sfdi_dist.models.fast.texture import texture_decoder
 from sfdi_dist.models.networks import Networks
+from sfdi_dist.models.patch_statistics import TEXTURE_STATISTICS
 from sfdi_dist.models.runtime import compiled
 
 

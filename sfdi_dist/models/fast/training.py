@@ -7,8 +7,8 @@ from keras import ops
 
 from sfdi_dist.models import losses
 from sfdi_dist.models.fast.networks import FastNetworks
-from sfdi_dist.models.patch_statistics import channel_statistics, texture_statistics, typical_spectrum
 from sfdi_dist.models.networks import Networks
+from sfdi_dist.models.patch_statistics import channel_statistics, texture_statistics, typical_spectrum
 from sfdi_dist.models.runtime import Tensor
 from sfdi_dist.models.session import LossTerms, OptimizerStep, Session
 from sfdi_dist.settings import TURNS_ONLY

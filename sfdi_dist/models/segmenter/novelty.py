@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sfdi_dist.models.gaussians import fit_gaussian
-
 LEAST_CELLS = 40  # a smaller segment's mean is too noisy to judge: 10 mm² at 8 pixels to the mm
 _NOISY_CELLS = 250  # the size at which a segment's mean is as far off by chance as by its patient
 _MOST_CELLS = 500  # a larger segment is taken to be no surer, since training's scans may have had none
@@ -25,12 +23,6 @@ class ClassGaussians:
 
     means: np.ndarray  # (class, feature)
     whitening: np.ndarray  # (class, feature, feature)
-
-    @classmethod
-    def fit(cls, descriptors: np.ndarray, labels: np.ndarray) -> "ClassGaussians":
-        """From descriptors (n, feature) and their classes (n,)."""
-        fits = [fit_gaussian(descriptors[labels == label]) for label in np.unique(labels)]
-        return cls(np.stack([mean for mean, _ in fits]), np.linalg.inv(np.stack([root for _, root in fits])))
 
     def novelty_score(self, descriptors: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """How far segments' descriptors (n, feature) lie from the nearest class, for segments of so many `cells` (n,).

@@ -7,6 +7,7 @@ from keras import ops
 from scipy import optimize, special
 
 from sfdi_dist.evaluation.metrics import balanced_weights
+from sfdi_dist.models.gaussians import fit_class_gaussians
 from sfdi_dist.models.labelled_scan import FOLDS, LabelledScan
 from sfdi_dist.models.runtime import Tensor, compiled, on_tensorflow, weights_of
 from sfdi_dist.models.segmenter.cells import cells_of
@@ -17,6 +18,7 @@ from sfdi_dist.models.segmenter.projections import CELL, Projections, fit_projec
 from sfdi_dist.models.segmenter.spectrum import Discriminant
 from sfdi_dist.models.segmenter.tiles import SOURCE, TILES_PER_EXAMPLE, Sources, TileBatches, cut_sources
 from sfdi_dist.models.session import Arrays, LossTerms, OptimizerStep, Session
+from sfdi_dist.settings import TILE
 
 _MOST_PIECES = 40  # of one class in one scan
 _BYTES_PER_PIECE = 5 * SOURCE**2  # a float32 and a bool for each pixel
@@ -24,7 +26,6 @@ _FULL_WEIGHT_FROM = 64  # cells; a smaller area's loss counts in proportion
 _GAUSSIAN_BATCHES = 24
 _GAUSSIAN_EXAMPLES = 128
 _FAMILIAR_ZOOM_SPREAD = 0.4  # wider than in training, so that a known texture of unusual size is not unfamiliar
-_TILE = 520  # pixels
 _CELLS_PER_SCAN = 2000  # from which the trust is fitted
 _TRUST_BOUNDS = 0, 2
 _UNFITTED_TRUST = 0.5
@@ -136,7 +137,7 @@ def _class_gaussians(
         cells = np.concatenate([batch_cells for _, batch_cells in described])
         labels = np.concatenate([batch_labels[fold, ::TILES_PER_EXAMPLE, 0] for _, _, batch_labels in drawn])
         is_large = cells >= min(LEAST_CELLS, np.median(cells))
-        gaussians.append(ClassGaussians.fit(descriptors[is_large], labels[is_large]))
+        gaussians.append(ClassGaussians(*fit_class_gaussians(descriptors[is_large], labels[is_large])))
     return gaussians
 
 
@@ -151,7 +152,7 @@ def _fit_on_held_out_scans(
         cell_labels = scan.labels[::CELL, ::CELL]
         if scan.fold is None or not cell_labels.any():
             continue
-        pooled = ensemble.evidence(scan.image, _TILE, scan.fold)
+        pooled = ensemble.evidence(scan.image, TILE, scan.fold)
         rows, columns = rng.permutation(np.argwhere(cell_labels))[:_CELLS_PER_SCAN].T
         by_source = np.stack([pooled.texture[rows, columns], pooled.spectrum[rows, columns]])  # (source, cell, class)
         evidence.append(by_source[..., trained])
