@@ -3,6 +3,7 @@
 The options that change settings look unused below. `_options` reads them all, by name, from the command's context.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from sfdi_dist.commands.options import Options
 
 _INTERRUPTED = 130  # by the shell's convention, 128 and the number of SIGINT
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # Python's default is 700
 
 
 class _Commands(TyperGroup):
@@ -426,6 +429,9 @@ def _build_table(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command that `arguments`, or else the command line, asks for, and exit with its status."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    # The libraries make a million objects as they load, which live to the end. Searching them for cycles again and
+    # again would slow every short command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         app(arguments, prog_name="sfdi")
     except SfdiError as error:
