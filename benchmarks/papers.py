@@ -35,6 +35,7 @@ from sfdi_dist.training.redrawing import reconstruction_errors
 BOTH = replace(TRAINING, seed=41, contrast="both")
 SPECTRUM_ONLY = replace(TRAINING, seed=42, contrast="spectrum")
 SMALL = {"preset": "paper-small"}
+SHORTER = SMALL | {"autoencoder": {"steps": 2000}, "gan": {"steps": 3000}}
 # The papers' control has 8 layers of 500 units, which two cores would train for longer than all the rest.
 SINGLE_PIXEL = {"preset": "spectrum", "autoencoder": {"steps": 4000, "units": 64, "learning_rate": 0.001}}
 ABLATIONS = {
@@ -238,11 +239,10 @@ def few_patients() -> None:
     few = sorted({group.patient for group in groups})[:FEW_PATIENTS]
     labelled = [group for group in groups if group.patient in few]
     others = [group._replace(label=NO_LABEL) for group in groups if group.patient not in few]
-    shorter = SMALL | {"autoencoder": {"steps": 2000}, "gan": {"steps": 3000}}
     models = {
-        "labelled patches alone": trained(provenance, labelled, (), shorter),
-        "and 30% synthetic": trained(provenance, labelled, (), shorter, {"training": {"synthetic_share": 0.3}}),
-        "and 24 patients without labels": trained(provenance, labelled, (), shorter, unlabelled=others),
+        "labelled patches alone": trained(provenance, labelled, (), SHORTER),
+        "and 30% synthetic": trained(provenance, labelled, (), SHORTER, {"training": {"synthetic_share": 0.3}}),
+        "and 24 patients without labels": trained(provenance, labelled, (), SHORTER, unlabelled=others),
     }
     row = table(f"{FEW_PATIENTS} labelled patients", *SCORE_TITLES)
     for name, model in models.items():
@@ -252,15 +252,16 @@ def few_patients() -> None:
 def seeds() -> None:
     row = table("One worker", *SCORE_TITLES)
     for seed in (0, 1):
-        row(f"seed {seed}", *scores_of(model_of(BOTH, SMALL, {"seed": seed}), BOTH))
+        row(f"seed {seed}", *scores_of(model_of(BOTH, SHORTER, {"seed": seed}), BOTH))
 
 
 def two_workers() -> None:
     study_of(BOTH)
     out = folder_of(BOTH) / "two-workers"
     run(*SFDI, "ingest", folder_of(BOTH) / "study.yaml", "--out", out)
+    files.write_json(f"{out}.yaml", SHORTER)  # JSON is YAML too
     started = time.perf_counter()
-    run(*SFDI, "train", out, "--preset", "paper-small", "--workers", 2, "--stages", "autoencoder")
+    run(*SFDI, "train", out, "--config", f"{out}.yaml", "--workers", 2, "--stages", "autoencoder")
     minutes = (time.perf_counter() - started) / 60
     row = table("Two Ray Train workers", *SCORE_TITLES, "Minutes")
     row("seed 0", *scores_of(sfdi.load_model(out / "model"), BOTH), minutes)
