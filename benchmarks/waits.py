@@ -11,12 +11,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import httpx
+import numpy as np
 import psutil
 import s3fs
 import yaml
@@ -39,6 +41,9 @@ LARGE = Cohort(patients=1, shape=(1024, 1024), seed=51)
 MIDDLING = replace(LARGE, shape=(512, 512))
 SCANS_ON_S3 = 70
 LINK_BYTES_PER_S = 50e6
+JOBS = 3
+_SEARCH_EVERY_S = 0.3  # listing the processes takes time from the job
+_MEASURE_EVERY_S = 0.02
 
 
 class Version(NamedTuple):
@@ -142,27 +147,48 @@ def warm() -> None:
     row(ours, theirs, theirs / ours)
 
 
-def _one_job(version: Version, head: psutil.Process, env: Mapping[str, str]) -> tuple[float, float, float]:
-    """The job's seconds, those from its replica's start to its verdict, and the replica's peak megabytes."""
+def _submit(source: Path, entry: list[Any], env: Mapping[str, str]) -> AbstractContextManager[subprocess.Popen]:
+    return running([RAY, "job", "submit", "--working-dir", source, "--", *entry], FOLDER / "job.log", env)
+
+
+def _seconds_on_cluster(env: Mapping[str, str]) -> float:
+    """How long the last job took by the cluster's own record. The command that follows a job waits seconds longer."""
+    token = {"Authorization": f"Bearer {env['RAY_AUTH_TOKEN']}"}
+    jobs = httpx.get(f"{env['RAY_API_SERVER_ADDRESS']}/api/jobs/", headers=token, trust_env=False).json()
+    last = max((job for job in jobs if job["type"] == "SUBMISSION"), key=lambda job: job["start_time"])
+    return (last["end_time"] - last["start_time"]) / 1000
+
+
+def _empty_job(env: Mapping[str, str]) -> tuple[float, float]:
+    """The seconds of a job that does nothing, until its command returns and on the cluster."""
+    started = time.perf_counter()
+    with _submit(ROOT, ["true"], env) as job:
+        job.wait()
+        return time.perf_counter() - started, _seconds_on_cluster(env)
+
+
+def _one_job(version: Version, head: psutil.Process, env: Mapping[str, str]) -> tuple[float, float, float, float]:
+    """What `_empty_job` gives, the seconds from the replica's start to its verdict, and its peak megabytes."""
     clear_output()
     entry = ["python", "jobs/map.py", local_study(1), "--model", version.model, "--out", OUT]
-    command = [RAY, "job", "submit", "--working-dir", version.source, "--", *entry]
     replica = None
     replica_started = 0.0
     peak_bytes = 0
     started = time.perf_counter()
-    with running(command, FOLDER / "job.log", env) as job:
+    with _submit(version.source, entry, env) as job:
         while job.poll() is None:
             with suppress(psutil.Error):
                 if replica is None:
+                    time.sleep(_SEARCH_EVERY_S)
                     titles = {process: "".join(process.cmdline()[:1]) for process in head.children(recursive=True)}
                     replica = next((process for process in titles if "ServeReplica" in titles[process]), None)
                 else:
                     replica_started = time.time() - (time.clock_gettime(time.CLOCK_BOOTTIME) - _boot_time_of(replica))
                     peak_bytes = max(peak_bytes, replica.memory_info().rss)
-            time.sleep(0.05)
+            time.sleep(_MEASURE_EVERY_S)
         taken = time.perf_counter() - started
-    return taken, (OUT / "samples/s0/margins.json").stat().st_mtime - replica_started, peak_bytes / 1e6
+    until_verdict = (OUT / "samples/s0/margins.json").stat().st_mtime - replica_started
+    return taken, _seconds_on_cluster(env), until_verdict, peak_bytes / 1e6
 
 
 def _boot_time_of(process: psutil.Process) -> float:
@@ -177,10 +203,17 @@ def job() -> None:
         options = [f"--port={free_port()}", f"--dashboard-port={dashboard}", f"--temp-dir={home}"]
         with running([RAY, "start", "--head", "--block", *options], FOLDER / "head.log", env) as head:
             wait_for(lambda: is_listening(dashboard))
-            row = table("A job of one 1024² scan", "Job (s)", "Replica, start to verdict (s)", "Replica's peak (MB)")
+            row = table(
+                "A job of one 1024² scan",
+                "`ray job submit` (s)",
+                "On the cluster (s)",
+                "Replica, start to verdict (s)",
+                "Replica's peak (MB)",
+            )
             for version in (OURS, RELEASE):
-                for occasion in ("first on the cluster", "again"):
-                    row(f"{version.name}, {occasion}", *_one_job(version, psutil.Process(head.pid), env))
+                _, *later = [_one_job(version, psutil.Process(head.pid), env) for _ in range(1 + JOBS)]
+                row(version.name, *np.median(later, axis=0).tolist())
+            row("A job that does nothing", *_empty_job(env), "", "")
 
 
 def s3() -> None:

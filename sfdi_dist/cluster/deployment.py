@@ -93,6 +93,7 @@ def deployed(
     model = HeldModel(mapper.card, ray.put(snapshot(mapper.card, mapper.model_folder)))
     application = _mapper_application(mapper.settings, model, needs, scaling, most_bytes)
 
+    internals.poll_serve_often()
     if not serve.status().applications:
         serve.start(proxy_location="Disabled")
     _delete_orphans()

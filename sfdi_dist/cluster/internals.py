@@ -27,6 +27,8 @@ PRIVATE_RAY = {
 # Ray Train counts each wait for nodes that times out as a failure, and by default times out after a minute.
 WAIT_A_DAY_FOR_NODES = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(24 * 60 * 60)}
 
+_POLL_SERVE_EVERY_S = 0.1
+
 
 def declare_not_in_a_cloud(home: Path) -> None:
     """Write a file in `home` that says Ray runs locally. Without it, Ray probes the cloud metadata addresses."""
@@ -60,6 +62,13 @@ def dead_job_ids() -> set[str]:
     from ray._private import state
 
     return {job["JobID"] for job in state.jobs() if job["IsDead"]}
+
+
+def poll_serve_often() -> None:
+    """Have Serve notice sooner that an application has started or gone. By itself it looks once a second."""
+    from ray.serve._private import client
+
+    client.CLIENT_POLLING_INTERVAL_S = _POLL_SERVE_EVERY_S
 
 
 def delete_without_waiting(application_name: str) -> None:

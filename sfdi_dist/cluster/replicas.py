@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 from ray import serve
 from ray.exceptions import RayError, RayTaskError
 from ray.serve.exceptions import RayServeException
@@ -37,8 +38,8 @@ def why_none_started(serve_message: str) -> str:
     return f"No replica could start ({last_line}). Run the command again to retry."
 
 
-def _do_nothing(mapper: object) -> None:
-    pass
+def _read_through(mapper: object, upload: np.ndarray) -> None:
+    upload.max()
 
 
 class Replicas:
@@ -72,9 +73,9 @@ class Replicas:
             "Try again shortly. If it goes on, check that the nodes have enough memory."
         ) from last_error
 
-    def open_route(self) -> None:
-        """Make a call that does nothing, since the first one also has to start Serve's router."""
-        asyncio.run(self.call(_do_nothing))
+    def open_route(self, upload_bytes: int) -> None:
+        """Send a blank upload. The first one has to start Serve's router, and to fill new pages of Ray's store."""
+        asyncio.run(self.call(_read_through, np.zeros(upload_bytes, np.uint8)))
 
     def map_samples(
         self, study: Study, samples: Iterable[Sample], out: str, stop: threading.Event | None = None

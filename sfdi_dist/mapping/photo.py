@@ -75,8 +75,9 @@ def true_colour(reflectance: np.ndarray, wavelengths_nm: tuple[float, ...]) -> n
     uint8 sRGB (y, x, 3). It is grey where the wavelengths give no colour, and white at unknown pixels, most of
     which are glare.
     """
-    spectra = np.ascontiguousarray(reflectance, np.float32).reshape(len(reflectance), -1).T  # (pixel, wavelength)
+    # With the rows kept apart, each product is too small to wake BLAS's threads.
+    spectra = np.moveaxis(np.asarray(reflectance, np.float32), 0, -1)  # (y, x, wavelength)
     linear = spectra @ (_WHITE * _rgb_weights(wavelengths_nm))
     linear = np.fmin(linear, _WHITE)  # fmin also turns NaN into white
     levels = np.fmax(linear, 0).astype(np.uint16)
-    return _SRGB.take(levels).reshape(*reflectance.shape[1:], 3)
+    return _SRGB.take(levels)

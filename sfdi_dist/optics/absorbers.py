@@ -86,7 +86,9 @@ class Unmixing:
         if not self.used.all():  # indexing would copy the maps
             mua = mua[self.used]
         names = [absorber.name for absorber in self.fitted]
-        maps = dict(zip(names, np.tensordot(self.matrix, mua, axes=1), strict=True))
+        # A matrix product would wake BLAS's threads, which then spin on the cores that mapping needs.
+        amounts = np.einsum("aw,w...->a...", self.matrix, mua)
+        maps = dict(zip(names, amounts, strict=True))
         if OXY in maps:
             maps["sto2"] = _saturation(maps[OXY], maps[DEOXY])
         if mua_sd is None:

@@ -75,19 +75,22 @@ def map_sample(mapper: Mapper, setup: Setup, sample: Sample, out: str) -> Outcom
         if scan.labels is not None:
             agreement = summaries.agreement_with_labels(maps.calls, card, scan.labels, setup)
 
+    labels = scan.labels
+    tissue = scan.tissue
+    del scan  # so that the pictures can have its cube's memory
     folder = f"{out}/samples/{sample.sample}"
 
     def write_pages() -> list[str]:
         thumbnail = sample_thumbnail(maps, setup, card)
-        page = sample_page(maps, setup, mapper, summary | agreement, warnings, thumbnail, tissue=scan.tissue)
+        page = sample_page(maps, setup, mapper, summary | agreement, warnings, thumbnail, tissue=tissue)
         files.write_bytes(f"{folder}/overview.jpg", thumbnail)
         files.write_bytes(f"{folder}/report.html", page)
         return ["overview.jpg", "report.html"]
 
     # The longest tasks come first, so that the cores finish together.
     tasks = [write_pages]
-    if scan.labels is not None:
-        tasks.append(partial(_write_region_table, folder, sample, maps, scan.labels, setup))
+    if labels is not None:
+        tasks.append(partial(_write_region_table, folder, sample, maps, labels, setup))
     for named in sorted(maps, key=lambda named: -named.values.nbytes):
         tasks.append(partial(_write_map, folder, named, setup, card, maps.calls))
     for_each = files.side_by_side if files.is_remote(folder) else each_in_parallel

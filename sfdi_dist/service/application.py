@@ -76,7 +76,7 @@ def serve(mapper: Mapper, *, host: str, port: int, roots: Sequence[str], limits:
         fewest_replicas = 0 if cluster.is_given else 1
         scaling = Scaling(fewest_replicas=fewest_replicas, idle_s=limits.idle_s, is_service=True)
         with deployed(mapper, capacity, _USUAL_SCAN_BYTES, scaling, limits.image_mb * 2**20) as replicas:
-            replicas.open_route()
+            replicas.open_route(2 * _USUAL_SCAN_BYTES)  # a scan and its reference
             # Our own server, since Serve's proxy has one address for the whole cluster.
             app = create_app(replicas, mapper, Roots.of(roots), limits, token)
             config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_FINISH_UPLOADS_S)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import prometheus_client
 from fastapi import Depends, FastAPI, File, HTTPException, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
@@ -42,15 +43,15 @@ def _explain(_: Request, error: Exception) -> Response:
     return error_response(status, str(error))
 
 
-async def _read_upload(study: UploadFile, files: list[UploadFile]) -> dict[str, bytes]:
-    """The files by name, the study file among them."""
+async def _read_upload(study: UploadFile, files: list[UploadFile]) -> dict[str, np.ndarray]:
+    """The files' bytes by name, the study file among them. Ray passes arrays on without the copies that bytes cost."""
     if (study.size or 0) > SMALL_BODY_BYTES:
         raise TooLargeError(f"The study file is larger than {SMALL_BODY_BYTES} bytes. List only one sample in it.")
     uploaded = {upload_name(file.filename): await file.read() for file in files}
     if len(uploaded) < len(files):
         raise UsageError("Two files have the same name. Send each under its relative path.")
     uploaded[STUDY_FILE] = await study.read()
-    return uploaded
+    return {name: np.frombuffer(content, np.uint8) for name, content in uploaded.items()}
 
 
 def create_app(replicas: "Replicas", mapper: Mapper, roots: Roots, limits: Limits, token: str | None) -> FastAPI:

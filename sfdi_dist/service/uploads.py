@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.runs.sample_files import map_sample
@@ -25,12 +27,12 @@ def upload_name(filename: str | None) -> str:
     return name
 
 
-def map_upload(mapper: Mapper, uploaded: Mapping[str, bytes], roots: Roots) -> bytes | SfdiError:
+def map_upload(mapper: Mapper, uploaded: Mapping[str, np.ndarray], roots: Roots) -> bytes | SfdiError:
     """On a replica, map the one sample of an uploaded study.
 
     Args:
         mapper: The replica's.
-        uploaded: The files by name, the study file among them.
+        uploaded: The files' bytes, as uint8, by name, the study file among them.
         roots: The folders in which the study may name other files.
 
     Returns:
@@ -52,12 +54,12 @@ def map_upload(mapper: Mapper, uploaded: Mapping[str, bytes], roots: Roots) -> b
         return _zipped([out / path for path in outcome.files])
 
 
-def _write_files(uploaded: Mapping[str, bytes], folder: Path) -> None:
+def _write_files(uploaded: Mapping[str, np.ndarray], folder: Path) -> None:
     try:
         for name, content in uploaded.items():
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+            path.write_bytes(content.data)
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         raise UsageError("One name is given to both a file and a folder. Rename one.") from error
 

@@ -72,6 +72,19 @@ def test_serve_deletes_without_waiting(monkeypatch):
     client.delete_apps.assert_called_once_with(["name"], blocking=False)
 
 
+def test_serve_looks_again_within_a_second(monkeypatch):
+    from ray.serve._private import client
+
+    for method in (
+        client.ServeControllerClient._wait_for_application_running,
+        client.ServeControllerClient.delete_apps,
+    ):
+        assert "time.sleep(CLIENT_POLLING_INTERVAL_S)" in inspect.getsource(method)
+    monkeypatch.setattr(client, "CLIENT_POLLING_INTERVAL_S", 1)  # to be put back
+    internals.poll_serve_often()
+    assert client.CLIENT_POLLING_INTERVAL_S < 1
+
+
 def test_a_replicas_port_moves_to_loopback(monkeypatch):
     from ray.serve._private import replica
 

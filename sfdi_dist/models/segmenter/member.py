@@ -14,6 +14,7 @@ from sfdi_dist.threads import each_in_parallel
 
 _FEATURE_STEPS = 1, 2  # cells: features are pooled up to 1.5 mm away, at 8 pixels to the mm
 _LEAST_WEIGHT = 1e-6
+_MOST_ROWS_AT_ONCE = 12  # of cells, so that the layers' outputs stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -34,30 +35,44 @@ class Member:
         self._discriminant = discriminant
 
     def read(self, cells: Cells, neighbourhoods: Neighbourhoods, tile: int) -> Reading:
-        """Weigh up each cell. The network takes about `tile` × `tile` pixels at a time, which bounds its memory."""
-        features = self._cell_features(cells, tile)
+        """Weigh up each cell. The network takes at most about `tile` × `tile` pixels at a time."""
+        bands = _bands(cells, tile)
+        features = self._cell_features(cells, bands)
         descriptors = log_features(neighbourhoods.mean_of_segments(features))
 
         interior = neighbourhoods.interior[..., None]
         features *= interior
         pooled = neighbourhoods.pooled(features, _FEATURE_STEPS)
         pooled /= neighbourhoods.pooled(interior, _FEATURE_STEPS) + _LEAST_WEIGHT
-        pooled_cells = neighbourhoods.cells_pooled(_FEATURE_STEPS)
-        texture = self._head(pooled.reshape(-1, pooled.shape[-1]), pooled_cells.ravel())
+        texture = self._classified(pooled, neighbourhoods.cells_pooled(_FEATURE_STEPS), bands)
+
         has_tissue = neighbourhoods.segment_cells > 0
         segment_spectra = neighbourhoods.mean_of_segments(cells.spectra)[has_tissue]
         segment_cells = neighbourhoods.segment_cells[has_tissue]
         spectrum = self._discriminant.log_likelihoods(cells.spectra, segment_spectra, segment_cells)
-        return Reading(texture.reshape(spectrum.shape), spectrum, descriptors)
+        return Reading(texture, spectrum, descriptors)
 
-    def _cell_features(self, cells: Cells, tile: int) -> np.ndarray:
-        """(row, column, feature), computed in bands of whole rows."""
-        rows, columns = cells.coverage.shape
-        rows_at_once = max(1, (tile // CELL) ** 2 // columns)
+    def _cell_features(self, cells: Cells, bands: list[slice]) -> np.ndarray:
+        """The trunk's description of each cell, as (row, column, feature)."""
 
-        def of_band(first: int) -> np.ndarray:
-            last = min(first + rows_at_once, rows)
-            band = cells.texture[first * CELL : last * CELL + 2 * MARGIN]
-            return self._trunk(band[None, ..., None])[0]
+        def of_band(rows: slice) -> np.ndarray:
+            pixels = cells.texture[rows.start * CELL : rows.stop * CELL + 2 * MARGIN]
+            return self._trunk(pixels[None, ..., None])[0]
 
-        return np.concatenate(each_in_parallel(of_band, range(0, rows, rows_at_once)))
+        return np.concatenate(each_in_parallel(of_band, bands))
+
+    def _classified(self, means: np.ndarray, counts: np.ndarray, bands: list[slice]) -> np.ndarray:
+        """Log probabilities (row, column, class), from `means` (row, column, feature) over so many cells each."""
+
+        def of_band(rows: slice) -> np.ndarray:
+            return self._head(means[rows].reshape(-1, means.shape[-1]), counts[rows].ravel())
+
+        return np.concatenate(each_in_parallel(of_band, bands)).reshape(*counts.shape, -1)
+
+
+def _bands(cells: Cells, tile: int) -> list[slice]:
+    """The rows of cells, in bands that the network takes one at a time."""
+    rows, columns = cells.coverage.shape
+    rows_in_a_tile = (tile // CELL) ** 2 // columns
+    rows_at_once = max(1, min(rows_in_a_tile, _MOST_ROWS_AT_ONCE))
+    return [slice(first, min(first + rows_at_once, rows)) for first in range(0, rows, rows_at_once)]
