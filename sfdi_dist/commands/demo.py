@@ -21,7 +21,7 @@ _AS_SPECIMENS_ARRIVE = Cohort(
     objects=("ink", "suture", "clip"),
     prevalence=0.3,
 )
-_UNSEEN_SLICES = replace(_AS_SPECIMENS_ARRIVE, patients=4, shape=(1024, 1024), view="slice", dome_mm=0)
+_UNSEEN_SLICES = replace(_AS_SPECIMENS_ARRIVE, patients=4, shape=(1024, 1024), view="slice", dome_mm=0, raised_mm=())
 
 
 def main(out: str, options: Options) -> int:

@@ -88,8 +88,10 @@ def _why_clear(findings: Findings, rule: MarginRule) -> str:
 
 
 def _figure(value: float, beside: float | None = None) -> str:
-    """Three significant digits, or as many more as tell it from a limit that it stands `beside`."""
-    for digits in range(_FEWEST_DIGITS, _MOST_DIGITS + 1):
+    """Three significant digits, or as many more as keep it whole and tell it from a limit that it stands `beside`."""
+    whole_digits = len(f"{value:.0f}")
+    fewest_digits = min(max(_FEWEST_DIGITS, whole_digits), _MOST_DIGITS)
+    for digits in range(fewest_digits, _MOST_DIGITS + 1):
         rounded = float(f"{value:.{digits}g}")
         if beside is None or rounded != float(f"{beside:.{digits}g}"):
             break

@@ -9,9 +9,11 @@ fundamental, so ε varies over the frame. Around each place, the ε is found tha
 Each pixel is then solved for its own A and θ, so nothing is blurred.
 """
 
+from typing import Any
+
 import numpy as np
 
-from sfdi_dist.kernels import f32, kernel
+from sfdi_dist.kernels import f32, inline, kernel
 from sfdi_dist.optics.fringes import ALONG_X, ALONG_Y, TINY, Carrier, frames_of, phasors_of
 from sfdi_dist.optics.wobble import Triples, bend_of, brightness_weights, robust_weights, second_difference
 from sfdi_dist.threads import in_parallel
@@ -26,31 +28,78 @@ _PULL_TO_WHOLE_FRAME = 0.02  # of the evidence in a usual window
 _LARGEST_SHARE = 0.8  # of 1 / (N − 1), from which the phasor turns back and θ is ambiguous
 
 
+@inline
+def _scaled(phasor: Any, factor: Any) -> Any:
+    """A complex64 times a float32. Numba would widen both, and the loop around it would not vectorise."""
+    return complex(phasor.real * factor, phasor.imag * factor)
+
+
+@inline
+def _squared_length(phasor: Any) -> Any:
+    return phasor.real * phasor.real + phasor.imag * phasor.imag
+
+
+@inline
+def _unit_and_harmonic(pure: Any, phases: Any) -> tuple[Any, Any]:
+    """exp(iθ) and exp(−iNθ), for `pure` = A · exp(iθ)."""
+    unit = _scaled(pure, f32(1) / (np.sqrt(_squared_length(pure)) + TINY))
+    harmonic = unit.conjugate()
+    for _ in range(len(phases) - 1):
+        harmonic *= unit.conjugate()
+    return unit, harmonic
+
+
+@inline
+def _one_over_one_plus(ripple: Any) -> Any:
+    denominator = complex(f32(1) + ripple.real, ripple.imag)
+    return _scaled(denominator.conjugate(), f32(1) / _squared_length(denominator))
+
+
 @kernel
-def _solve_pixels(start: int, stop: int, phasors: np.ndarray, shares: np.ndarray, phases: int, out: np.ndarray) -> None:
-    """Fill `out` with A · exp(iθ), by Newton's method on θ. It, `phasors` and the `shares` ε are all (pixel,)."""
-    for pixel in range(start, stop):
-        measured = phasors[pixel]
-        pure = measured
-        for _ in range(_NEWTON_STEPS):
-            unit = pure / (np.sqrt(pure.real**2 + pure.imag**2) + TINY)
-            # ε · exp(−iNθ), for `unit` = exp(iθ).
-            ripple = shares[pixel] * unit.conjugate()
-            for _ in range(phases - 1):
-                ripple *= unit.conjugate()
-            guess = measured / (1 + ripple)
+def _solve_pixels(start: int, stop: int, phasors: np.ndarray, shares: np.ndarray, phases: Any, out: np.ndarray) -> None:
+    """Fill `out` with A · exp(iθ), by Newton's method on θ. It, `phasors` and the `shares` ε are all (pixel,).
+
+    `phases` is a tuple with an item for each, so that N is known when compiling.
+    """
+    measured = phasors[start:stop]
+    share = shares[start:stop]
+    pure = out[start:stop]
+    for pixel in range(pure.size):
+        pure[pixel] = measured[pixel]
+    for _ in range(_NEWTON_STEPS):
+        for pixel in range(pure.size):
+            unit, harmonic = _unit_and_harmonic(pure[pixel], phases)
+            ripple = _scaled(harmonic, share[pixel])
+            correction = _one_over_one_plus(ripple)
+            guess = measured[pixel] * correction
             # The guess overshoots by this factor, as the ripple turns with θ.
-            slope = 1 - phases * (ripple / (1 + ripple)).real
+            slope = f32(1) - f32(len(phases)) * (ripple * correction).real
             in_line = guess * unit.conjugate()  # its real part is along the last estimate, and the rest across it
-            pure = unit * complex(in_line.real, in_line.imag / slope)
-        out[pixel] = pure
+            pure[pixel] = unit * complex(in_line.real, in_line.imag / slope)
+
+
+@kernel
+def _angle_per_share(pure: np.ndarray, shares: np.ndarray, phases: Any) -> np.ndarray:
+    """How θ changes with ε while the measured phasor stays as it is. The arguments are as for `_solve_pixels`."""
+    rates = np.empty(pure.size, f32)
+    for pixel in range(pure.size):
+        # This is the derivative of the module's formula.
+        _, harmonic = _unit_and_harmonic(pure[pixel], phases)
+        relative = harmonic * _one_over_one_plus(_scaled(harmonic, shares[pixel]))
+        rates[pixel] = -relative.imag / (f32(1) - f32(len(phases)) * shares[pixel] * relative.real)
+    return rates
+
+
+def _for_each_pixel(shares: np.ndarray, phasors: np.ndarray) -> np.ndarray:
+    """The `shares` ε broadcast to the `phasors`, as float32 (pixel,)."""
+    return np.broadcast_to(shares, phasors.shape).astype(f32, order="C").ravel()
 
 
 def _pure_phasors(phasors: np.ndarray, shares: np.ndarray, phases: int) -> np.ndarray:
     """A · exp(iθ) for measured `phasors`, given the harmonic's `shares` ε, which broadcast to them."""
-    flat_shares = np.broadcast_to(shares, phasors.shape).astype(f32).ravel()
     pure = np.empty(phasors.size, np.complex64)
-    in_parallel(_solve_pixels, phasors.size, phasors.ravel(), flat_shares, phases, pure)
+    each_phase = tuple(range(phases))
+    in_parallel(_solve_pixels, phasors.size, phasors.ravel(), _for_each_pixel(shares, phasors), each_phase, pure)
     return pure.reshape(phasors.shape)
 
 
@@ -95,7 +144,7 @@ def _fit_shares(frames: np.ndarray, carrier: Carrier) -> tuple[np.ndarray, float
 
     usual = 0.0
     for _ in range(_STEPS_FOR_WHOLE_FRAME):
-        votes, evidence = _votes(phasors, np.array(usual), weights, phases)
+        votes, evidence = _votes(phasors, np.array(usual, f32), weights, phases)
         usual = float(np.clip(votes.sum() / (evidence.sum() + TINY), -limit, limit))
 
     shares = np.full(phasors.shape[-2:], usual, f32)
@@ -117,11 +166,8 @@ def _votes(phasors: np.ndarray, shares: np.ndarray, weights: np.ndarray, phases:
     """
     pure = _pure_phasors(phasors, shares, phases)
     bends = bend_of(pure)
-    # Differentiate the module's formula, to find how θ changes with ε while the measured phasor stays as it is.
-    harmonic = np.exp(np.complex64(-1j * phases) * np.angle(pure))
-    relative = harmonic / (1 + shares * harmonic)
-    angle_per_share = -relative.imag / (1 - phases * shares * relative.real)
-    bend_per_share = second_difference(angle_per_share)
+    angle_per_share = _angle_per_share(pure.ravel(), _for_each_pixel(shares, pure), tuple(range(phases)))
+    bend_per_share = second_difference(angle_per_share.reshape(pure.shape))
 
     weights = robust_weights(bends, weights)
     evidence = (weights * bend_per_share**2).sum(axis=0)
