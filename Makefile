@@ -8,9 +8,11 @@ INSTALLED := $(VENV)/.installed
 
 install: $(INSTALLED)
 
+# pip leaves an editable install uncompiled. Where Python may not write bytecode, every process would compile it again.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q sfdi_dist
 	touch $@
 
 demo: $(INSTALLED)
