@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +13,9 @@ pytest_plugins = ["tests.lab"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# Tests that are started in the background ignore SIGINT, and the commands that they interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _cache = tempfile.TemporaryDirectory(prefix="sfdi-tests-")
 os.environ.pop("RAY_ADDRESS", None)

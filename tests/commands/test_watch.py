@@ -313,8 +313,6 @@ def test_map_watches_until_ctrl_c_and_a_plain_run_then_has_nothing_to_do(tmp_pat
     study = variant_of(tmp_path / "study.yaml", room, "inbox/*.tif", references=references)
     arguments = ["map", study, "--model", ROOT / "tests/storage/format-1/model", "--out", room / "out"]
     log = tmp_path / "log"
-    # A process that is started in the background inherits an ignored SIGINT, unless its parent handles it.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     with running([*SFDI, *arguments, "--watch"], log) as process:
         wait_for(lambda: "Watching" in log.read_text() or process.poll() is not None, seconds=600)
         (room / "inbox").mkdir()
