@@ -1,8 +1,11 @@
 """Mapping samples in this process, for as long as starting Ray would not pay."""
 
+import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from sfdi_dist.cluster import gpus
@@ -62,6 +65,19 @@ def choose_device(mapper: Mapper) -> None:
         mapper.on_gpu = bool(wanted) or gpus.has_usable_gpu()
 
 
+@contextmanager
+def _sample_pool(size: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads whose samples end with the block. A plain pool forgets a thread if Ctrl-C comes while it starts."""
+    started: list[threading.Thread] = []
+    pool = ThreadPoolExecutor(size, "sfdi-sample", initializer=lambda: started.append(threading.current_thread()))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for thread in started:
+            thread.join()
+
+
 def map_while_quickest(study: Study, mapper: Mapper, out: str, waiting: deque[Sample]) -> Results:
     """Take samples out of `waiting` and map them, until none is left or Ray would be quicker for the rest."""
     choose_device(mapper)
@@ -87,7 +103,7 @@ def map_while_quickest(study: Study, mapper: Mapper, out: str, waiting: deque[Sa
     done = 0
     leaves_the_rest = False
     running: set[Future[tuple[str, Outcome]]] = set()
-    with ThreadPoolExecutor(at_once, thread_name_prefix="sfdi-sample") as pool:
+    with _sample_pool(at_once) as pool:
         while running or (waiting and not leaves_the_rest):
             while waiting and not leaves_the_rest and len(running) < at_once:
                 running.add(pool.submit(map_one, waiting.popleft()))

@@ -210,7 +210,7 @@ def test_cross_validation_compares_on_the_same_folds_and_permuted_names_score_at
 def test_ctrl_c_in_training_says_what_was_kept(cohort, tmp_path):
     out = tmp_path / "out"
     config = write_yaml(tmp_path / "s.yaml", BRIEFEST | {"autoencoder": {"steps": 10**6, "batch": 8, "maps": 8}})
-    command = ["env", "--default-signal=INT", *SFDI, "run", cohort, "--out", out, "--config", config]
+    command = [*SFDI, "run", cohort, "--out", out, "--config", config]
     with running(command, tmp_path / "log") as job:
         wait_for(lambda: job.poll() is not None or list(out.glob("checkpoints/**/*.npz")), 600, every=0.5)
         job.send_signal(signal.SIGINT)
