@@ -211,8 +211,10 @@ def job() -> None:
                 "Replica's peak (MB)",
             )
             for version in (OURS, RELEASE):
-                _, *later = [_one_job(version, psutil.Process(head.pid), env) for _ in range(1 + JOBS)]
-                row(version.name, *np.median(later, axis=0).tolist())
+                one_job = partial(_one_job, version, psutil.Process(head.pid), env)
+                one_job()  # to warm up
+                figures = [one_job() for _ in range(JOBS)]
+                row(version.name, *np.median(figures, axis=0).tolist())
             row("A job that does nothing", *_empty_job(env), "", "")
 
 

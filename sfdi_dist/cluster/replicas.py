@@ -39,7 +39,7 @@ def why_none_started(serve_message: str) -> str:
 
 
 def _read_through(mapper: object, upload: np.ndarray) -> None:
-    upload.max()
+    upload.max()  # only to touch every page of it
 
 
 class Replicas:

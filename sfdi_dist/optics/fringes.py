@@ -8,10 +8,11 @@ Pitch, here, is in cycles per pixel, so finer stripes have a higher pitch.
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from sfdi_dist.kernels import f32, kernel
+from sfdi_dist.kernels import f32, inline, kernel
 
 ALONG_X = -1
 ALONG_Y = -2
@@ -41,6 +42,24 @@ def _line_places(length: int, aside: int) -> np.ndarray:
     centres = (np.arange(_LINES) + 0.5) * length // _LINES
     places = np.unique(centres).astype(int)
     return np.clip(places + aside, 0, length - 1)
+
+
+@inline
+def scaled(phasor: Any, factor: Any) -> Any:
+    """A complex64 times a float32. Numba would widen both, and the loop around it would not vectorise."""
+    return complex(phasor.real * factor, phasor.imag * factor)
+
+
+@inline
+def squared_length(phasor: Any) -> Any:
+    """|phasor|², as a float32."""
+    return phasor.real * phasor.real + phasor.imag * phasor.imag
+
+
+@inline
+def per_length(phasor: Any) -> Any:
+    """The float32 factor that scales a phasor to length 1. It is finite for zero too."""
+    return f32(1) / (np.sqrt(squared_length(phasor)) + TINY)
 
 
 @kernel

@@ -14,7 +14,17 @@ from typing import Any
 import numpy as np
 
 from sfdi_dist.kernels import f32, inline, kernel
-from sfdi_dist.optics.fringes import ALONG_X, ALONG_Y, TINY, Carrier, frames_of, phasors_of
+from sfdi_dist.optics.fringes import (
+    ALONG_X,
+    ALONG_Y,
+    TINY,
+    Carrier,
+    frames_of,
+    per_length,
+    phasors_of,
+    scaled,
+    squared_length,
+)
 from sfdi_dist.optics.wobble import Triples, bend_of, brightness_weights, robust_weights, second_difference
 from sfdi_dist.threads import in_parallel
 
@@ -29,20 +39,9 @@ _LARGEST_SHARE = 0.8  # of 1 / (N − 1), from which the phasor turns back and �
 
 
 @inline
-def _scaled(phasor: Any, factor: Any) -> Any:
-    """A complex64 times a float32. Numba would widen both, and the loop around it would not vectorise."""
-    return complex(phasor.real * factor, phasor.imag * factor)
-
-
-@inline
-def _squared_length(phasor: Any) -> Any:
-    return phasor.real * phasor.real + phasor.imag * phasor.imag
-
-
-@inline
 def _unit_and_harmonic(pure: Any, phases: Any) -> tuple[Any, Any]:
     """exp(iθ) and exp(−iNθ), for `pure` = A · exp(iθ)."""
-    unit = _scaled(pure, f32(1) / (np.sqrt(_squared_length(pure)) + TINY))
+    unit = scaled(pure, per_length(pure))
     harmonic = unit.conjugate()
     for _ in range(len(phases) - 1):
         harmonic *= unit.conjugate()
@@ -52,7 +51,7 @@ def _unit_and_harmonic(pure: Any, phases: Any) -> tuple[Any, Any]:
 @inline
 def _one_over_one_plus(ripple: Any) -> Any:
     denominator = complex(f32(1) + ripple.real, ripple.imag)
-    return _scaled(denominator.conjugate(), f32(1) / _squared_length(denominator))
+    return scaled(denominator.conjugate(), f32(1) / squared_length(denominator))
 
 
 @kernel
@@ -69,7 +68,7 @@ def _solve_pixels(start: int, stop: int, phasors: np.ndarray, shares: np.ndarray
     for _ in range(_NEWTON_STEPS):
         for pixel in range(pure.size):
             unit, harmonic = _unit_and_harmonic(pure[pixel], phases)
-            ripple = _scaled(harmonic, share[pixel])
+            ripple = scaled(harmonic, share[pixel])
             correction = _one_over_one_plus(ripple)
             guess = measured[pixel] * correction
             # The guess overshoots by this factor, as the ripple turns with θ.
@@ -85,7 +84,7 @@ def _angle_per_share(pure: np.ndarray, shares: np.ndarray, phases: Any) -> np.nd
     for pixel in range(pure.size):
         # This is the derivative of the module's formula.
         _, harmonic = _unit_and_harmonic(pure[pixel], phases)
-        relative = harmonic * _one_over_one_plus(_scaled(harmonic, shares[pixel]))
+        relative = harmonic * _one_over_one_plus(scaled(harmonic, shares[pixel]))
         rates[pixel] = -relative.imag / (f32(1) - f32(len(phases)) * shares[pixel] * relative.real)
     return rates
 

@@ -13,7 +13,7 @@ from enum import IntEnum
 import numpy as np
 
 from sfdi_dist.kernels import f32, kernel
-from sfdi_dist.optics.fringes import TINY, Carrier, Fringes, phasors_of, sample_lines
+from sfdi_dist.optics.fringes import TINY, Carrier, Fringes, per_length, phasors_of, sample_lines, scaled
 from sfdi_dist.optics.wobble import Bends, sum_over_lines
 
 _NOTICEABLE_RIPPLE = 0.025  # of the amplitude
@@ -137,9 +137,9 @@ def _normalised(phasors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for line in range(phasors.shape[0]):
         for pixel in range(phasors.shape[1]):
             phasor = phasors[line, pixel]
-            scale = f32(1) / (np.sqrt(phasor.real * phasor.real + phasor.imag * phasor.imag) + TINY)
+            scale = per_length(phasor)
             per_amplitude[line, pixel] = scale
-            units[line, pixel] = complex(scale * phasor.real, scale * phasor.imag)
+            units[line, pixel] = scaled(phasor, scale)
     return units, per_amplitude
 
 
