@@ -52,7 +52,10 @@ class Proxy(BaseHTTPRequestHandler):
 
 @pytest.fixture(scope="session")
 def s3(cohort, tmp_path_factory):
-    """A filesystem whose bucket `lab` holds the simulated study. Set `s3.proxy.failure` to fail requests."""
+    """A filesystem whose bucket `lab` holds the simulated study. Set `s3.proxy.failure` to fail the jobs' requests.
+
+    The filesystem itself goes past the proxy, so a test that watches a job neither meets its failures nor uses them up.
+    """
     folder = tmp_path_factory.mktemp("seaweed")
     port = free_port()
     command = seaweed_command(folder, "127.0.0.1", port)
@@ -64,7 +67,7 @@ def s3(cohort, tmp_path_factory):
     with running(command, folder / "log"), proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         wait_for(lambda: is_listening(port))
-        filesystem = s3fs.S3FileSystem(use_listings_cache=False)
+        filesystem = s3fs.S3FileSystem(endpoint_url=f"http://127.0.0.1:{port}", use_listings_cache=False)
         filesystem.mkdir("lab")
         filesystem.put(f"{cohort.parent}/", "lab/study/", recursive=True)
         filesystem.proxy = proxy

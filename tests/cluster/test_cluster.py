@@ -2,6 +2,8 @@ import json
 import os
 import re
 import subprocess
+import threading
+from contextlib import suppress
 from io import BytesIO
 from itertools import count
 
@@ -12,7 +14,7 @@ import pytest
 import tifffile
 import yaml
 
-from tests.helpers import BRIEFEST, ROOT, SFDI, free_port, read_json, running, sfdi, wait_for
+from tests.helpers import BRIEFEST, ROOT, SFDI, free_port, kill_tree, read_json, running, sfdi, wait_for
 
 pytestmark = pytest.mark.cluster
 STUDY, SAMPLES = "s3://lab/study/study.yaml", [f"sim0-{k:03}" for k in range(1, 11)]
@@ -45,6 +47,15 @@ def assert_maps_are_whole(s3, out):
         assert {path: s3.size(f"{out}/{path}") for path in sample["maps"]["files"]} == sample["maps"]["files"]
         probabilities = tifffile.imread(BytesIO(s3.cat(f"{out}/samples/{name}/probabilities.ome.tif")))
         np.testing.assert_allclose(probabilities.sum(axis=0), np.ones((160, 160)), atol=2e-4)
+
+
+def raylet_of_an_ingest_task(cluster):
+    for task in cluster.processes("ray::ingest_sample"):
+        with suppress(psutil.NoSuchProcess):
+            for parent in task.parents():
+                if parent.name() == "raylet":
+                    return parent
+    return None
 
 
 @pytest.fixture(scope="module")
@@ -97,13 +108,7 @@ def test_a_job_survives_the_death_of_a_worker_a_node_a_trainer_and_a_replica_ami
     command = [*SFDI, "run", STUDY, "--out", "s3://lab/faults", "--config", config, "--address", cluster.address]
     with running(command, tmp_path / "log", cluster.env) as job:
         wait_for(lambda: cluster.processes("ray::ingest_sample"), every=0.01)[0].kill()
-        raylet = next(
-            parent
-            for parent in wait_for(lambda: cluster.processes("ray::ingest_sample"), every=0.01)[0].parents()
-            if parent.name() == "raylet"
-        )
-        for process in [raylet, *raylet.children(recursive=True)]:
-            process.kill()
+        kill_tree(wait_for(lambda: raylet_of_an_ingest_task(cluster), every=0.01).pid)
         wait_for(
             lambda: (
                 s3.glob("lab/faults/checkpoints/*/checkpoint_manager_snapshot.json")
@@ -116,7 +121,7 @@ def test_a_job_survives_the_death_of_a_worker_a_node_a_trainer_and_a_replica_ami
         for replica in cluster.processes("ray::ServeReplica"):
             replica.kill()
         assert job.wait(600) == 0, (tmp_path / "log").read_text()
-    assert s3.proxy.failures > failures_before + 20
+    assert s3.proxy.failures > failures_before + 100
     assert b"Resuming autoencoder" in s3.cat("lab/faults/sfdi.log")
     assert shards(s3, "lab/faults") == shards(s3, "lab/out")
     assert_maps_are_whole(s3, "lab/faults")
@@ -135,16 +140,23 @@ def test_a_killed_driver_holds_no_nodes_and_a_second_run_finishes_after_an_s3_ou
         "--address",
         cluster.address,
     ]
+    driver_is_dead = threading.Event()
+
+    def deny_the_last_sample(method, path):
+        if method != "PUT" or "sim0-010/classes" not in path:
+            return None
+        driver_is_dead.wait(600)  # so the first run cannot finish before it is killed
+        return 403
+
+    monkeypatch.setattr(s3.proxy, "failure", deny_the_last_sample)
     with running([*SFDI, *arguments], tmp_path / "log", cluster.env) as driver:
         wait_for(lambda: s3.exists("lab/killed/run.json"))
         assert "Another run" in sfdi(*arguments, status=1, env=cluster.env)
         wait_for(lambda: s3.exists("lab/killed/samples/sim0-002/mua.ome.tif"), 600, every=0.02)
-        psutil.Process(driver.pid).kill()
+        driver.kill()
+    driver_is_dead.set()
     wait_for(lambda: not cluster.workers(), 180, every=1)
 
-    monkeypatch.setattr(
-        s3.proxy, "failure", lambda method, path: 403 if method == "PUT" and "sim0-010/classes" in path else None
-    )
     assert "sim0-010/classes.ome.tif: cannot write it" in sfdi(*arguments, status=1, env=cluster.env)
     monkeypatch.undo()
     assert "1 done, 9 up to date" in sfdi(*arguments, env=cluster.env)

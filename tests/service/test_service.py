@@ -21,7 +21,18 @@ from sfdi_dist.commands.simulate import simulate
 from sfdi_dist.simulation.cohort import Cohort
 from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.study.loading import load_study
-from tests.helpers import ROOT, SFDI, free_port, read_json, running, sfdi, simulated_sample, variant_of, wait_for
+from tests.helpers import (
+    ROOT,
+    SFDI,
+    free_port,
+    kill_tree,
+    read_json,
+    running,
+    sfdi,
+    simulated_sample,
+    variant_of,
+    wait_for,
+)
 
 TOKEN = "a-token-for-these-tests"
 MODEL = ROOT / "tests/storage/format-1/model"
@@ -235,8 +246,7 @@ def test_a_batch_outlasts_a_kill_sigterm_and_ctrl_c(client, root):
     assert (accepted.status_code, accepted.json()["status"]) == (202, "running")
     batch_path = f"/batches/{accepted.json()['id']}"
     wait_for(lambda: len(mapped()) >= 2)
-    for process in [client.process, *client.process.children(recursive=True)]:
-        process.kill()
+    kill_tree(client.process.pid)
 
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         with service(MODEL, root) as restarted:
