@@ -17,6 +17,10 @@ SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="other people's data, in ../shared/data, is absent")
 SFDI = [sys.executable, "-m", "sfdi_dist"]
 
+# These lie above Ray's worker ports, and below those that the system hands to anyone who asks for port 0.
+# Each process starts at a place of its own, in case two run tests at once.
+_PORTS = iter(range(20_000 + 100 * (os.getpid() % 100), 32_768))
+
 # Long enough to learn something, short enough for a test.
 BRIEF = {
     "patches_per_class": 40,
@@ -73,8 +77,11 @@ def simulated_sample(study, index, **changes):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that nothing listens on, and that this process has not been given before."""
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is left")
 
 
 def wait_for(condition, seconds=300, every=0.1):

@@ -37,6 +37,8 @@ from tests.helpers import (
 TOKEN = "a-token-for-these-tests"
 MODEL = ROOT / "tests/storage/format-1/model"
 SCANS = 4
+# The client keeps a connection for each thread, and drops an idle one well before the server does, after 5 s.
+CONNECTIONS = httpx.Limits(max_keepalive_connections=64, keepalive_expiry=2)
 
 
 @contextmanager
@@ -44,10 +46,11 @@ def service(model, root, token=TOKEN):
     port = free_port()
     limits = ["--max-body-mb", 8, "--max-image-mb", 16, "--max-queue", 4]
     command = [*SFDI, "serve", "--model", model, "--port", port, "--root", root, *limits]
+    url = f"http://127.0.0.1:{port}"
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     with (
         running(command, root.parent / "service.log", {"SFDI_TOKEN": token}) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=180, trust_env=False) as client,
+        httpx.Client(base_url=url, headers=headers, timeout=180, limits=CONNECTIONS, trust_env=False) as client,
     ):
         wait_for(lambda: process.poll() is not None or is_up(client), 600)
         assert process.poll() is None, (root.parent / "service.log").read_text()

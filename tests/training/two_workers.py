@@ -12,12 +12,15 @@ def work(config):
 
     workers = RayWorkerGroup(f"{config['folder']}/progress.json")
 
+    import keras
+
     from sfdi_dist.models.fast.training import autoencoder_objective
     from sfdi_dist.models.kinds import kind_of
     from sfdi_dist.settings import resolve_settings
     from sfdi_dist.training.loop import fit
 
     settings = resolve_settings({"autoencoder": {"steps": 60, "batch": 8, "maps": 4, "learning_rate": 0.01}})
+    keras.utils.set_random_seed(workers.rank)  # they start with different weights
     networks = kind_of(settings).build_networks(settings, 4, 3)
     with workers.strategy.scope():
         steps = autoencoder_objective(networks)
