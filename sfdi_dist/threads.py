@@ -1,9 +1,11 @@
 """Sharing work among this process's cores. NumPy, our kernels and the codecs all let other threads run."""
 
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar, cast
@@ -23,9 +25,29 @@ def thread_count() -> int:
     return max(1, min(allowed, reserved))
 
 
+@contextmanager
+def pool_of_threads(size: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads whose work ends with the block. A plain pool forgets a thread if Ctrl-C comes while it starts."""
+    started: list[threading.Thread] = []
+    pool = ThreadPoolExecutor(size, "sfdi", initializer=lambda: started.append(threading.current_thread()))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        for thread in started:
+            thread.join()
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_count(), thread_name_prefix="sfdi-kernel")
+    """The threads that last as long as the process. Python ends them all at exit, if the pool knows one of them."""
+    pool = ThreadPoolExecutor(thread_count(), thread_name_prefix="sfdi-kernel")
+    try:
+        pool.submit(lambda: None)  # starts the first
+    except KeyboardInterrupt:
+        pool.shutdown(wait=False)  # the pool has forgotten that thread, and Python would wait for it for ever
+        raise
+    return pool
 
 
 if hasattr(os, "register_at_fork"):
@@ -59,8 +81,10 @@ def each_in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) 
                 return
             results[position] = function(item)
 
-    helpers = [_pool().submit(take_items) for _ in range(min(count, thread_count()) - 1)]
+    helpers = []
     try:
+        for _ in range(min(count, thread_count()) - 1):
+            helpers.append(_pool().submit(take_items))
         take_items()
     finally:
         waiting.clear()  # after an error

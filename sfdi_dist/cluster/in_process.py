@@ -1,11 +1,8 @@
 """Mapping samples in this process, for as long as starting Ray would not pay."""
 
-import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple
 
 from sfdi_dist.cluster import gpus
@@ -15,7 +12,7 @@ from sfdi_dist.storage import files
 from sfdi_dist.storage.record import Outcome
 from sfdi_dist.study.inputs import typical_bytes
 from sfdi_dist.study.schema import Sample, Study
-from sfdi_dist.threads import thread_count
+from sfdi_dist.threads import pool_of_threads, thread_count
 
 _RAY_STARTS_IN_S = 20  # with its workers, and their first samples
 _SHARE_OF_IDEAL_ON_RAY = 0.8  # of the speed that its workers would have if they shared nothing
@@ -65,19 +62,6 @@ def choose_device(mapper: Mapper) -> None:
         mapper.on_gpu = bool(wanted) or gpus.has_usable_gpu()
 
 
-@contextmanager
-def _sample_pool(size: int) -> Iterator[ThreadPoolExecutor]:
-    """Threads whose samples end with the block. A plain pool forgets a thread if Ctrl-C comes while it starts."""
-    started: list[threading.Thread] = []
-    pool = ThreadPoolExecutor(size, "sfdi-sample", initializer=lambda: started.append(threading.current_thread()))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        for thread in started:
-            thread.join()
-
-
 def map_while_quickest(study: Study, mapper: Mapper, out: str, waiting: deque[Sample]) -> Results:
     """Take samples out of `waiting` and map them, until none is left or Ray would be quicker for the rest."""
     choose_device(mapper)
@@ -103,7 +87,7 @@ def map_while_quickest(study: Study, mapper: Mapper, out: str, waiting: deque[Sa
     done = 0
     leaves_the_rest = False
     running: set[Future[tuple[str, Outcome]]] = set()
-    with _sample_pool(at_once) as pool:
+    with pool_of_threads(at_once) as pool:
         while running or (waiting and not leaves_the_rest):
             while waiting and not leaves_the_rest and len(running) < at_once:
                 running.add(pool.submit(map_one, waiting.popleft()))

@@ -1,7 +1,6 @@
 """`sfdi simulate`: a simulated study with its ground truth."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -18,7 +17,7 @@ from sfdi_dist.source_digest import source_digest
 from sfdi_dist.storage import files
 from sfdi_dist.study.documents import explained, refuse
 from sfdi_dist.study.schema import Setup
-from sfdi_dist.threads import thread_count
+from sfdi_dist.threads import pool_of_threads, thread_count
 
 _MARKER = "simulation.json"  # says that the folder's study is ours, and whether it was finished
 _MOST_THREADS = 8  # each holds a whole scan in memory
@@ -48,7 +47,7 @@ def simulate(cohort: Cohort, folder: str) -> str:
         return f"{folder}/study.yaml"
 
     files.write_json(marker_path, {"cohort": asdict(cohort)})
-    with ThreadPoolExecutor(min(thread_count(), _MOST_THREADS)) as pool, console.progress() as show:
+    with pool_of_threads(min(thread_count(), _MOST_THREADS)) as pool, console.progress() as show:
         for done, _ in enumerate(pool.map(partial(cohort.write_sample, folder), range(cohort.patients)), 1):
             show("simulate", done, cohort.patients)
     study_path = cohort.write_study(folder)

@@ -11,7 +11,6 @@ import posixpath
 import secrets
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
@@ -22,6 +21,7 @@ import numpy as np
 from sfdi_dist.errors import SfdiError, UsageError
 from sfdi_dist.storage import s3
 from sfdi_dist.storage.canonical import canonical_form
+from sfdi_dist.threads import pool_of_threads
 
 PARTIAL = ".sfdi-partial"  # ends the name of a file that is still being written
 _FINGERPRINT_DIGITS = 16
@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`function` of each item, in order, with several calls at once. It is for work that mostly waits for S3."""
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with pool_of_threads(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(function, items))
 
 

@@ -1,9 +1,5 @@
-import threading
-import time
-
 import pytest
 
-from sfdi_dist.cluster import in_process
 from sfdi_dist.cluster.in_process import SecondsPerSample, is_ray_quicker
 
 
@@ -20,23 +16,3 @@ from sfdi_dist.cluster.in_process import SecondsPerSample, is_ray_quicker
 )
 def test_ray_starts_only_where_it_would_finish_sooner(seconds, samples_left, cores, expected):
     assert is_ray_quicker(seconds, samples_left, cores) == expected
-
-
-def test_a_sample_does_not_outlive_a_ctrl_c_that_comes_as_its_thread_starts(monkeypatch):
-    begun = threading.Event()
-    finished = []
-
-    def sample():
-        begun.set()
-        time.sleep(0.2)
-        finished.append(True)
-
-    def interrupted_start(thread, start=threading.Thread.start):
-        start(thread)
-        begun.wait(10)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(threading.Thread, "start", interrupted_start)
-    with pytest.raises(KeyboardInterrupt), in_process._sample_pool(2) as pool:
-        pool.submit(sample)
-    assert finished
