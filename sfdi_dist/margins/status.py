@@ -5,13 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from sfdi_dist.digits import figure, figure_among
 from sfdi_dist.margins.regions import Findings, View, find_regions
 from sfdi_dist.margins.rule import MarginRule
 
 Status = Literal["positive", "close", "indeterminate", "clear"]
-
-_FEWEST_DIGITS = 3
-_MOST_DIGITS = 8
 
 
 @dataclass(frozen=True)
@@ -41,13 +39,13 @@ def measure_margins(
 def _status_of(findings: Findings, rule: MarginRule) -> tuple[Status, str]:
     if findings.regions:
         nearest = findings.regions[0]
-        region = f"A malignant region of {_figure(nearest.area_mm2)} mm²"
+        region = f"A malignant region of {figure(nearest.area_mm2)} mm²"
         if findings.view == "surface":
             return "positive", f"{region} lies on the surface."
         if nearest.distance_mm == 0:
             return "positive", f"{region} touches the outline."
         if nearest.distance_mm is not None and nearest.distance_mm < rule.margin_mm:
-            distance = _figure(nearest.distance_mm, beside=rule.margin_mm)
+            distance = figure_among(nearest.distance_mm, rule.margin_mm)
             return "close", f"{region} lies {distance} mm from the outline, which is under {rule.margin_mm:g} mm."
     if not findings.has_called_tissue:
         return "indeterminate", "No tissue could be called."
@@ -57,7 +55,7 @@ def _status_of(findings: Findings, rule: MarginRule) -> tuple[Status, str]:
         return "indeterminate", _why_doubtful(findings, rule)
     if findings.hidden_area_mm2 > 0:
         return "indeterminate", (
-            f"An area of {_figure(findings.hidden_area_mm2)} mm², some or all of it without a call, could hide a "
+            f"An area of {figure(findings.hidden_area_mm2)} mm², some or all of it without a call, could hide a "
             "malignant region."
         )
     return "clear", _why_clear(findings, rule)
@@ -65,16 +63,18 @@ def _status_of(findings: Findings, rule: MarginRule) -> tuple[Status, str]:
 
 def _why_doubtful(findings: Findings, rule: MarginRule) -> str:
     if findings.score >= rule.positive_from and rule.trims_regions:
-        return f"A doubtful area that adjoins a malignant region scores {_figure(findings.score)}."
+        return f"A doubtful area that adjoins a malignant region scores {figure(findings.score)}."
     if findings.score >= rule.positive_from:
         return (
-            f"A doubtful area passes the threshold of {_figure(rule.threshold)}, but is nowhere more likely malignant "
+            f"A doubtful area passes the threshold of {figure(rule.threshold)}, but is nowhere more likely malignant "
             "than not."
         )
+    score = figure_among(findings.score, rule.clear_below, rule.positive_from)
+    lower_limit = figure_among(rule.clear_below, findings.score, rule.positive_from)
+    upper_limit = figure_among(rule.positive_from, findings.score, rule.clear_below)
     return (
-        f"A doubtful area scores {_figure(findings.score, beside=rule.positive_from)}. That is not under "
-        f"{_figure(rule.clear_below)}, as `clear` needs, and short of the {_figure(rule.positive_from)} that makes "
-        "a malignant region."
+        f"A doubtful area scores {score}. That is not under {lower_limit}, as `clear` needs, and short of the "
+        f"{upper_limit} that makes a malignant region."
     )
 
 
@@ -82,17 +82,7 @@ def _why_clear(findings: Findings, rule: MarginRule) -> str:
     place = "on the surface" if findings.view == "surface" else f"within {rule.margin_mm:g} mm of the outline"
     reason = f"No malignant region was found {place}."
     if findings.score > 0:
-        score = _figure(findings.score, beside=rule.clear_below)
-        reason += f" The most suspicious area there scores {score}, under the limit of {_figure(rule.clear_below)}."
+        score = figure_among(findings.score, rule.clear_below)
+        limit = figure_among(rule.clear_below, findings.score)
+        reason += f" The most suspicious area there scores {score}, under the limit of {limit}."
     return reason
-
-
-def _figure(value: float, beside: float | None = None) -> str:
-    """Three significant digits, or as many more as keep it whole and tell it from a limit that it stands `beside`."""
-    whole_digits = len(f"{value:.0f}")
-    fewest_digits = min(max(_FEWEST_DIGITS, whole_digits), _MOST_DIGITS)
-    for digits in range(fewest_digits, _MOST_DIGITS + 1):
-        rounded = float(f"{value:.{digits}g}")
-        if beside is None or rounded != float(f"{beside:.{digits}g}"):
-            break
-    return np.format_float_positional(rounded, trim="-")

@@ -9,41 +9,15 @@ from typing import Any
 from urllib.parse import quote
 
 import jinja2
-import numpy as np
 from markupsafe import Markup
 from xstatic.pkg import leaflet
 
 from sfdi_dist import __version__
+from sfdi_dist.digits import figure, figure_among
 from sfdi_dist.report import terms
 
 RUN_INDEX = "report.js"  # in the output folder; templates/common.js reads it
-_MOST_DIGITS = 17  # that a float has
 _STARTS_OF_FORMULAS = ("=", "+", "-", "@")
-
-
-def _figure(value: float | None, digits: int = 3) -> str:
-    """A number to this many significant digits, with no exponent. A larger one is written whole, and None as a dash."""
-    if value is None:
-        return "–"
-    if abs(value) >= 10**digits:
-        return f"{value:.0f}"
-    text = f"{value:.{digits}g}"
-    if "e" in text:
-        return np.format_float_positional(float(text), trim="-")
-    return text
-
-
-def figure_among(value: float | None, *others: float | None) -> str:
-    """A number with enough digits to tell it from those that it is judged against.
-
-    A margin of 1.996 mm is `close` under a limit of 2 mm, so it must not be written as 2.
-    """
-    different = [other for other in others if other is not None and other != value]
-    for digits in range(3, _MOST_DIGITS):
-        text = _figure(value, digits)
-        if all(text != _figure(other, digits) for other in different):
-            return text
-    return repr(value)
 
 
 def _judged(summary: Mapping[str, Any], key: str, term: terms.Term) -> str:
@@ -77,7 +51,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["figure"] = _figure
+    templates.filters["figure"] = figure
     templates.filters["among"] = figure_among
     templates.filters["segment"] = _path_segment
     templates.globals["version"] = __version__

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sfdi_dist.digits import figure_among
 from sfdi_dist.mapping.mapper import Mapper, SampleMaps
 from sfdi_dist.mapping.named_maps import NamedMap
 from sfdi_dist.mapping.photo import has_true_colour
@@ -15,7 +16,7 @@ from sfdi_dist.mapping.verdict import BACKGROUND, NO_CALL, Calls
 from sfdi_dist.models.card import ModelCard
 from sfdi_dist.optics.quality import Quality
 from sfdi_dist.report import colour, pictures
-from sfdi_dist.report.pages import figure_among, render
+from sfdi_dist.report.pages import render
 from sfdi_dist.report.pictures import Layer
 from sfdi_dist.report.summary import caveats, class_labels, simulation_note
 from sfdi_dist.study.schema import Setup

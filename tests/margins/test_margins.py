@@ -137,6 +137,16 @@ def test_every_number_in_the_reason_is_in_the_result(probability, radius, offset
         assert np.isclose(float(number), known, rtol=0.006).any(), margins.reason
 
 
+@given(st.floats(0.6, 1), st.floats(-1e-3, 1e-3).filter(lambda gap: abs(gap) > 1e-9))
+def test_a_reason_gives_a_score_and_the_limit_beside_it_in_their_true_order(probability, gap):
+    risk = probability * disc(100, 120, 12)
+    score = measure_margins(risk, NONE, SPECIMEN, SCORED, **SURFACE).score
+    rule = replace(SCORED, clear_below=score * (1 + gap), positive_from=2 * score)
+    reason = measure_margins(risk, NONE, SPECIMEN, rule, **SURFACE).reason
+    written_score, written_limit, *_ = map(float, re.findall(r"\d+(?:\.\d+)?", reason))
+    assert np.sign(written_limit - written_score) == np.sign(gap), reason
+
+
 def test_a_region_is_outlined_at_half_its_peak_and_a_wide_fringe_stays_doubtful():
     rule = replace(SCORED, threshold=0.1, power=1, clear_below=0.5, trims_regions=True)
     tumour = disc(100, 130, 25)

@@ -10,13 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
+from sfdi_dist.digits import figure_among
 from sfdi_dist.evaluation.metrics import balanced_weights, patch_scores
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.mapping.verdict import NO_CALL
 from sfdi_dist.models.limits import FocusTrials, VerdictLimits
 from sfdi_dist.notebook.stored_maps import open_maps
 from sfdi_dist.report.map_scores import scores_by_role
-from sfdi_dist.report.pages import figure_among, render
+from sfdi_dist.report.pages import render
 from sfdi_dist.report.run import write_run_report
 from sfdi_dist.report.tallies import class_tally
 from sfdi_dist.settings import resolve_settings
