@@ -107,6 +107,11 @@ class Cohort:
         _check_choice("backdrop", self.backdrop, Backdrop)
         if self.fault is not None:
             _check_choice("fault", self.fault, Fault)
+        if self.fault == "order" and self.instrument.colour:
+            raise UsageError(
+                "The simulator's `fault` cannot be 'order' with a colour camera, which saves all the wavelengths in "
+                "one frame. Choose another fault, or a grey camera."
+            )
         if self.without is not None:
             _check_choice("without", self.without, BenignTissue)
         for kind in self.objects:

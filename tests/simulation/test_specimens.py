@@ -15,6 +15,7 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 from sfdi_dist.errors import UsageError
 from sfdi_dist.evaluation.baseline import classical_classifiers
 from sfdi_dist.simulation.cohort import Cohort
+from sfdi_dist.simulation.instrument import VirtualInstrument
 from sfdi_dist.simulation.reflection import scene_reflectance
 from sfdi_dist.simulation.specimen import make_slab
 from sfdi_dist.simulation.surroundings import OBJECTS
@@ -130,7 +131,14 @@ def test_the_studys_pathology_is_true_for_the_view(tmp_path, view, verdicts):
 
 @pytest.mark.parametrize(
     "options",
-    [{"foci_mm": (40,)}, {"dome_mm": -1}, {"prevalence": float("nan")}, {"without": "carcinoma"}, {"fault": "moton"}],
+    [
+        {"foci_mm": (40,)},
+        {"dome_mm": -1},
+        {"prevalence": float("nan")},
+        {"without": "carcinoma"},
+        {"fault": "moton"},
+        {"fault": "order", "instrument": VirtualInstrument((460, 530, 630), colour=True)},
+    ],
 )
 def test_impossible_cohorts_are_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):
