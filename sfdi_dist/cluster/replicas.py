@@ -74,7 +74,7 @@ class Replicas:
         ) from last_error
 
     def open_route(self, upload_bytes: int) -> None:
-        """Send a blank upload. The first one has to start Serve's router, and to fill new pages of Ray's store."""
+        """Send a blank upload, so that the first real one waits neither for Serve's router nor for Ray's memory."""
         asyncio.run(self.call(_read_through, np.zeros(upload_bytes, np.uint8)))
 
     def map_samples(

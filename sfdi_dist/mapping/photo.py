@@ -75,7 +75,7 @@ def true_colour(reflectance: np.ndarray, wavelengths_nm: tuple[float, ...]) -> n
     uint8 sRGB (y, x, 3). It is grey where the wavelengths give no colour, and white at unknown pixels, most of
     which are glare.
     """
-    # With the rows kept apart, each product is too small to wake BLAS's threads.
+    # NumPy multiplies one row of the image at a time, which is too little to wake BLAS's threads.
     spectra = np.moveaxis(np.asarray(reflectance, np.float32), 0, -1)  # (y, x, wavelength)
     linear = spectra @ (_WHITE * _rgb_weights(wavelengths_nm))
     linear = np.fmin(linear, _WHITE)  # fmin also turns NaN into white

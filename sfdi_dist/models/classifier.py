@@ -26,7 +26,7 @@ class MapOptions:
 
     context: bool  # pool each point's probabilities with those of its neighbours that reflect alike
     stride: int | None  # pixels between classified points; by default the model's
-    tile: int  # pixels along the side of the parts that go through the network at once
+    tile: int  # at most tile × tile pixels go through the network at once
     fold: int | None = None  # use only what was learnt without this fold of patients
 
 

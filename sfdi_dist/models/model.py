@@ -193,7 +193,7 @@ class Model:
             The patch around every `stride`-th pixel from the first is classified, and the pixels between are
             interpolated. By default it is the model's own, and for the `fast` preset it is always 4.
         tile
-            Pixels along the side of the parts that go through the network at once. It does not change the result.
+            At most `tile` × `tile` pixels go through the network at once. It does not change the result.
 
         Returns
         -------

@@ -46,7 +46,7 @@ def _line_places(length: int, aside: int) -> np.ndarray:
 
 @inline
 def scaled(phasor: Any, factor: Any) -> Any:
-    """A complex64 times a float32. Numba would widen both, and the loop around it would not vectorise."""
+    """A complex64 times a float32. In `phasor * factor` Numba widens both, and the loop does not vectorise."""
     return complex(phasor.real * factor, phasor.imag * factor)
 
 

@@ -39,11 +39,11 @@ _LARGEST_SHARE = 0.8  # of 1 / (N − 1), from which the phasor turns back and �
 
 
 @inline
-def _unit_and_harmonic(pure: Any, phases: Any) -> tuple[Any, Any]:
+def _unit_and_harmonic(pure: Any, each_phase: Any) -> tuple[Any, Any]:
     """exp(iθ) and exp(−iNθ), for `pure` = A · exp(iθ)."""
     unit = scaled(pure, per_length(pure))
     harmonic = unit.conjugate()
-    for _ in range(len(phases) - 1):
+    for _ in range(len(each_phase) - 1):
         harmonic *= unit.conjugate()
     return unit, harmonic
 
@@ -55,10 +55,12 @@ def _one_over_one_plus(ripple: Any) -> Any:
 
 
 @kernel
-def _solve_pixels(start: int, stop: int, phasors: np.ndarray, shares: np.ndarray, phases: Any, out: np.ndarray) -> None:
+def _solve_pixels(
+    start: int, stop: int, phasors: np.ndarray, shares: np.ndarray, each_phase: Any, out: np.ndarray
+) -> None:
     """Fill `out` with A · exp(iθ), by Newton's method on θ. It, `phasors` and the `shares` ε are all (pixel,).
 
-    `phases` is a tuple with an item for each, so that N is known when compiling.
+    `each_phase` is (0, …, N − 1). Numba knows a tuple's length when it compiles, so it can unroll the loop.
     """
     measured = phasors[start:stop]
     share = shares[start:stop]
@@ -67,25 +69,28 @@ def _solve_pixels(start: int, stop: int, phasors: np.ndarray, shares: np.ndarray
         pure[pixel] = measured[pixel]
     for _ in range(_NEWTON_STEPS):
         for pixel in range(pure.size):
-            unit, harmonic = _unit_and_harmonic(pure[pixel], phases)
+            unit, harmonic = _unit_and_harmonic(pure[pixel], each_phase)
             ripple = scaled(harmonic, share[pixel])
             correction = _one_over_one_plus(ripple)
             guess = measured[pixel] * correction
             # The guess overshoots by this factor, as the ripple turns with θ.
-            slope = f32(1) - f32(len(phases)) * (ripple * correction).real
+            slope = f32(1) - f32(len(each_phase)) * (ripple * correction).real
             in_line = guess * unit.conjugate()  # its real part is along the last estimate, and the rest across it
             pure[pixel] = unit * complex(in_line.real, in_line.imag / slope)
 
 
 @kernel
-def _angle_per_share(pure: np.ndarray, shares: np.ndarray, phases: Any) -> np.ndarray:
-    """How θ changes with ε while the measured phasor stays as it is. The arguments are as for `_solve_pixels`."""
+def _angle_per_share(pure: np.ndarray, shares: np.ndarray, each_phase: Any) -> np.ndarray:
+    """How θ changes with ε while the measured phasor stays as it is.
+
+    `pure` is the result of `_solve_pixels`, and the other arguments are as they are there.
+    """
     rates = np.empty(pure.size, f32)
     for pixel in range(pure.size):
         # This is the derivative of the module's formula.
-        _, harmonic = _unit_and_harmonic(pure[pixel], phases)
+        _, harmonic = _unit_and_harmonic(pure[pixel], each_phase)
         relative = harmonic * _one_over_one_plus(scaled(harmonic, shares[pixel]))
-        rates[pixel] = -relative.imag / (f32(1) - f32(len(phases)) * shares[pixel] * relative.real)
+        rates[pixel] = -relative.imag / (f32(1) - f32(len(each_phase)) * shares[pixel] * relative.real)
     return rates
 
 

@@ -62,7 +62,10 @@ class Member:
         return np.concatenate(each_in_parallel(of_band, bands))
 
     def _classified(self, means: np.ndarray, counts: np.ndarray, bands: list[slice]) -> np.ndarray:
-        """Log probabilities (row, column, class), from `means` (row, column, feature) over so many cells each."""
+        """Log probabilities (row, column, class), from the features' `means` (row, column, feature).
+
+        `counts` (row, column) says how many cells went into each mean.
+        """
 
         def of_band(rows: slice) -> np.ndarray:
             return self._head(means[rows].reshape(-1, means.shape[-1]), counts[rows].ravel())
