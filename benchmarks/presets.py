@@ -2,7 +2,7 @@
 
 import yaml
 
-from benchmarks.common import SFDI, TRAINING, folder_of, run, shards_of, table
+from benchmarks.common import SFDI, TRAINING, folder_of, run, study_of, table
 from sfdi_dist.storage.files import read_json
 
 SHORTER = {"autoencoder": {"steps": 3000}, "segmenter": {"steps": 3000}}
@@ -30,8 +30,11 @@ def _verdicts(specimens: dict | None) -> str:
 
 
 def main() -> None:
-    shards_of(TRAINING)
-    folder, comparisons = folder_of(TRAINING), ["--compare", "classical", "--compare", "properties"]
+    study_of(TRAINING)
+    folder = folder_of(TRAINING)
+    out = folder / "presets"
+    run(*SFDI, "ingest", folder / "study.yaml", "--out", out)
+    comparisons = ["--compare", "classical", "--compare", "properties"]
     (folder / "shorter.yaml").write_text(yaml.safe_dump(SHORTER))
     for name, changes in VARIANTS.items():
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(changes))
@@ -47,8 +50,8 @@ def main() -> None:
     )
     permuted = {f", class names permuted, seed {seed}": ["--permute-labels", "--seed", seed] for seed in range(5)}
     for suffix, options in ({"": comparisons} | permuted).items():
-        run(*SFDI, "evaluate", folder / "run", "--folds", 2, "--config", folder / "shorter.yaml", *options)
-        for name, scores in read_json(f"{folder}/run/evaluation.json")["variants"].items():
+        run(*SFDI, "evaluate", out, "--folds", 2, "--config", folder / "shorter.yaml", *options)
+        for name, scores in read_json(f"{out}/evaluation.json")["variants"].items():
             patches, regions = scores["patches"], scores["regions"]
             error = "{:.3f} ({:.3f}–{:.3f})".format(patches["balanced_error"], *patches["intervals"]["balanced_error"])
             found = f"{regions['sensitivity']:.2f}, {regions['specificity']:.2f}"
