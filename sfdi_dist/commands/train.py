@@ -122,6 +122,8 @@ def _verdict_line(card: ModelCard) -> str:
     limits = card.verdict
     if limits is None:
         return "train: no held-out whole scan has a tumour, so the verdict goes by single patches. See `sfdi ingest`."
+    if not limits.were_checked:
+        return "train: only one held-out patient has a tumour, so the model calls no scan clear. Add more patients."
     low, high = limits.called_clear_interval
     return (
         f"train: {limits.tumours_called_clear} of {limits.tumours} held-out tumours were called clear; "

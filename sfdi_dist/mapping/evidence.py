@@ -23,6 +23,7 @@ _OTHER_ACQUISITION = (
     "Of this scan and the model's, only one is a single snapshot, which blurs texture, so tumour cannot be ruled out."
 )
 _MISSES_MOST = "This model missed most of the tumours that it was tried on, so it cannot rule one out."
+_TRIED_ON_ONE = "This model was tried on only one tumour, so it cannot rule one out. Train it with more patients."
 
 
 class Assessor(Protocol):
@@ -128,8 +129,17 @@ def rule_of(card: ModelCard, options: Maps) -> Rule:
         trims_regions=True,
         smallest_focus_mm=limits.smallest_focus_mm,
         foci_found=_foci_found(limits),
-        doubts=(_MISSES_MOST,) if limits.tumours_called_clear > limits.tumours / 2 else (),
+        doubts=_doubts_about(limits),
     )
+
+
+def _doubts_about(limits: VerdictLimits) -> tuple[str, ...]:
+    """Why these limits may call no scan clear, if there is a reason."""
+    if not limits.were_checked:
+        return (_TRIED_ON_ONE,)
+    if limits.tumours_called_clear > limits.tumours / 2:
+        return (_MISSES_MOST,)
+    return ()
 
 
 def _foci_found(limits: VerdictLimits) -> str:

@@ -34,3 +34,8 @@ class VerdictLimits(BaseModel):
     foci: list[FocusTrials]
     smallest_focus_mm: float | None
     """The diameter from which at least four foci in five were found, or None if no size was."""
+
+    @property
+    def were_checked(self) -> bool:
+        """Whether each tumour could be judged by limits that others gave. A lone tumour cannot."""
+        return self.tumours > 1

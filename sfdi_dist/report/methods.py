@@ -112,16 +112,24 @@ def _training(card: ModelCard) -> list[str]:
 
 
 def _limits(limits: VerdictLimits) -> list[str]:
-    low, high = limits.called_clear_interval
     return [
         f"Pixels with a probability of malignancy from {limits.threshold:g} formed areas, each scored by its size in "
         f"mm² weighted by that probability to the power {limits.power:g}. An area was ignored under a score of "
         f"{limits.clear_below:.3g}, and was a malignant region from {limits.positive_from:.3g}.",
         f"These limits were fitted on held-out maps of {_counted(limits.tumours, 'patient')} with tumour and "
-        f"{_counted(limits.tumour_free, 'scan')} without. Leaving out each tumour in turn, "
-        f"{limits.tumours_called_clear} of {limits.tumours} would have been called clear (exact 95% interval, "
-        f"{low:.0%} to {high:.0%}).",
+        f"{_counted(limits.tumour_free, 'scan')} without.",
+        _check_of(limits),
     ]
+
+
+def _check_of(limits: VerdictLimits) -> str:
+    if not limits.were_checked:
+        return "No other tumour was left to check them, so no scan was called clear."
+    low, high = limits.called_clear_interval
+    return (
+        f"Leaving out each tumour in turn, {limits.tumours_called_clear} of {limits.tumours} would have been called "
+        f"clear (exact 95% interval, {low:.0%} to {high:.0%})."
+    )
 
 
 def _cross_validation(evaluation: Mapping[str, Any]) -> list[str]:

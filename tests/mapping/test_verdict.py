@@ -10,10 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sfdi_dist.acquisition.scan import read_scan
-from sfdi_dist.mapping.evidence import rule_for
+from sfdi_dist.evaluation.intervals import exact_interval
+from sfdi_dist.mapping.evidence import rule_for, rule_of
 from sfdi_dist.mapping.mapper import Mapper
 from sfdi_dist.mapping.verdict import NO_CALL, Evidence, Rule, judge
 from sfdi_dist.models.card import ModelCard
+from sfdi_dist.models.limits import VerdictLimits
 from sfdi_dist.models.split import DigestedSplit, Split
 from sfdi_dist.runs.sample_files import map_sample
 from sfdi_dist.settings import Maps, resolve_settings
@@ -138,13 +140,44 @@ def test_a_training_scan_is_recognised_under_a_corrected_name(mapper, tmp_path, 
     assert (margins["patient_role"], margins["trained_on_patient"]) == ("training", True)
 
 
+def margins_of_a_benign_map(rule):
+    nowhere = np.zeros_like(RIM)
+    benign = np.zeros((5, *RIM.shape), "f4")
+    return judge(Evidence(benign, SPECIMEN, nowhere, nowhere, pixel_size_mm=0.125, view="surface"), rule).margins
+
+
+@pytest.mark.parametrize(
+    ("tumours", "missed", "status", "words"),
+    [
+        (1, 0, "indeterminate", "only one tumour"),
+        (2, 0, "clear", "No malignant region"),
+        (8, 4, "clear", "No malignant region"),
+        (8, 5, "indeterminate", "missed most"),
+    ],
+)
+def test_limits_that_were_never_checked_or_mostly_failed_clear_nothing(mapper, tumours, missed, status, words):
+    limits = VerdictLimits(
+        threshold=0.2,
+        power=1,
+        clear_below=1,
+        positive_from=5,
+        tumours=tumours,
+        tumours_called_clear=missed,
+        called_clear_interval=exact_interval(missed, tumours),
+        tumour_free=2,
+        foci=[],
+        smallest_focus_mm=None,
+    )
+    margins = margins_of_a_benign_map(rule_of(mapper.card.model_copy(update={"verdict": limits}), Maps()))
+    assert margins.status == status
+    assert words in margins.reason
+
+
 def test_a_model_of_phase_stepped_scans_clears_no_snapshot(mapper, tmp_path):
     study = study_of_a_disc(tmp_path)
     assert rule_for(mapper.card, study, Maps()).doubts == ()
     rule = rule_for(mapper.card, study.model_copy(update={"phases": 1}), Maps())
-    nowhere = np.zeros_like(RIM)
-    benign = np.zeros((5, *RIM.shape), "f4")
-    margins = judge(Evidence(benign, SPECIMEN, nowhere, nowhere, pixel_size_mm=0.125, view="surface"), rule).margins
+    margins = margins_of_a_benign_map(rule)
     assert margins.status == "indeterminate"
     assert "snapshot" in margins.reason
 
