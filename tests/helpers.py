@@ -17,9 +17,12 @@ SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="other people's data, in ../shared/data, is absent")
 SFDI = [sys.executable, "-m", "sfdi_dist"]
 
-# These lie above Ray's worker ports, and below those that the system hands to anyone who asks for port 0.
-# Each process starts at a place of its own, in case two run tests at once.
-_PORTS = iter(range(20_000 + 100 * (os.getpid() % 100), 32_768))
+_ABOVE_RAYS_WORKER_PORTS = 20_000
+_FIRST_EPHEMERAL_PORT = 32_768  # from here on, the system hands them to anyone who asks for port 0
+_PORT_BLOCKS = 100
+_PORTS_IN_A_BLOCK = 100
+_OWN_BLOCK = os.getpid() % _PORT_BLOCKS  # where this process starts, in case two run tests at once
+_PORTS = iter(range(_ABOVE_RAYS_WORKER_PORTS + _OWN_BLOCK * _PORTS_IN_A_BLOCK, _FIRST_EPHEMERAL_PORT))
 
 # Long enough to learn something, short enough for a test.
 BRIEF = {
